@@ -1,0 +1,145 @@
+"""Read genotypes as a model needs them: its variants, in its order, counting its alleles."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from scalegk.api.genotypes import PathLike, open_genotypes, read, report_dropped, source_of
+from scalegk.api.model import Model
+from scalegk.errors import InputError, some
+from scalegk.formats import dosage, layout
+from scalegk.genotypes import variants
+from scalegk.genotypes.cohort import Cohort
+from scalegk.genotypes.markers import markers_of
+from scalegk.genotypes.source import ArraySource, Source
+from scalegk.runtime.tiling import Tiling
+from scalegk.variables import Flags, Indexes, Texts
+
+log = logging.getLogger(__name__)
+
+_REMEDY = "Give their location with --training (training= in Python), or fit with --keep-genotypes."
+
+
+@dataclass(frozen=True, eq=False)
+class Aligned:
+    """A source and how to read it. `chosen` and `outcome` cover the model's markers that vary."""
+
+    source: Source
+    counted: Flags
+    chosen: Indexes
+    outcome: Texts
+
+    def read(self, tiling: Tiling) -> Cohort:
+        return read(self.source, tiling, self.counted, self.chosen)
+
+
+def align(ds: xr.Dataset, model: Model) -> Aligned:
+    ds = dosage.recoded(ds, model.training["coding"])
+    source = source_of(ds)
+    if source.ploidy != model.fitted.markers.ploidy:
+        raise InputError(
+            f"The genotypes have ploidy {source.ploidy}, and the model {model.fitted.markers.ploidy}. "
+            "For dosages, give --ploidy."
+        )
+    found = variants.match(model.variants, source.variants)
+    counted, chosen = found.counted, found.chosen[model.varies]
+    needed = np.unique(chosen[chosen >= 0])
+    if 0 < len(needed) < len(source.variants) / 2:  # a much denser file is not read whole
+        source, counted = source_of(ds.isel(variants=needed)), counted[needed]
+        chosen = np.where(chosen < 0, -1, np.searchsorted(needed, chosen))
+    return Aligned(source, counted, chosen, found.outcome[model.varies])
+
+
+def align_candidates(ds: xr.Dataset, model: Model, min_overlap: float) -> Aligned:
+    if not 0 <= min_overlap <= 1:
+        raise InputError(f"The least overlap is a share between 0 and 1, not {min_overlap}.")
+    aligned = align(ds, model)
+    labels, matched = model.variants.labels[model.varies], aligned.chosen >= 0
+    counts = "; ".join(f"{outcome} {count:,}" for outcome, count in match_report(aligned).items())
+    log.info("Of the model's %d markers that vary: %s.", len(matched), counts)
+    if matched.mean() < min_overlap or not matched.any():
+        raise InputError(
+            f"Only {matched.sum():,} of the model's {len(matched):,} markers ({matched.mean():.1%}) match the "
+            f"genotypes, and the least overlap is {min_overlap:.0%} ({counts}). The model has "
+            f"{some(labels[~matched], 2)}; the genotypes have {some(aligned.source.variants.labels, 2)}. "
+            "Check the variant names, impute the candidates, or lower --min-overlap."
+        )
+    report_dropped("of the model's markers do not match, and count as missing", labels[~matched])
+    return aligned
+
+
+def match_report(aligned: Aligned) -> dict[str, int]:
+    outcomes, counts = np.unique(aligned.outcome, return_counts=True)
+    return dict(zip(outcomes.tolist(), counts.tolist(), strict=True))
+
+
+def check_unnamed_alleles(aligned: Aligned, cohort: Cohort, model: Model) -> None:
+    """Where a file does not name its alleles, refuse frequencies that show it to count the other one."""
+    unnamed = aligned.outcome == variants.UNNAMED
+    if not unnamed.any():
+        return
+    log.info("%d markers have no allele names to compare, and are taken to count the same allele.", unnamed.sum())
+    markers, tally = model.fitted.markers, cohort.tally()
+    before, now = markers.frequency, markers_of(tally, markers.ploidy).frequency
+    telling = unnamed & (np.abs(before - 0.5) > 0.3) & (tally.called > 0)
+    rare = np.where(before < 0.5, now, 1 - now)[telling]
+    # In a few samples any one rare allele may be common, but not most; in many, hardly any may.
+    turned = np.mean(rare > 0.7) if len(rare) >= 20 else 0.0
+    if turned > (0.1 if cohort.tiling.length >= 50 else 0.45):
+        raise InputError(
+            f"At {turned:.0%} of the markers with a rare allele in training, that allele is the common one in "
+            "the candidates. Alleles are not named on both sides, so the two files seem to count different "
+            "ones. Recode the candidates or, if they really differ so, give --trust-alleles."
+        )
+
+
+def align_training(model: Model, given: xr.Dataset | PathLike | None, candidates: xr.Dataset) -> Aligned:
+    """The genotypes that the model was trained on. `verify_training` checks them once they are read."""
+    if given is None and model.holds_genotypes:
+        source = ArraySource(model.samples, model.variants, *layout.call_array(model.ds.chunk())[::-1])
+        chosen = np.flatnonzero(model.varies)
+        return Aligned(source, model.variants.default_counted, chosen, np.full(len(chosen), variants.SAME))
+    for ds in _places(model, given, candidates):
+        place = pd.Index(layout.sample_ids(ds)).get_indexer(model.samples)
+        if np.all(place >= 0):
+            whole = np.array_equal(place, np.arange(ds.sizes["samples"]))
+            return align(ds if whole else ds.isel(samples=place), model)
+        if ds is not candidates or given is not None:
+            raise InputError(f"The training genotypes lack the samples {some(model.samples[place < 0])}. {_REMEDY}")
+    where = f"are no longer at {model.training['location']}" if model.training["location"] else "came from no file"
+    raise InputError(f"Prediction needs the model's training genotypes, which {where}. {_REMEDY}")
+
+
+def _places(model: Model, given: xr.Dataset | PathLike | None, candidates: xr.Dataset) -> Iterator[xr.Dataset]:
+    known = given if given is not None else model.remembered
+    if known is None and model.training["location"] and Path(model.training["location"]).exists():
+        known = model.training["location"]
+    if isinstance(known, xr.Dataset):
+        yield known
+    elif known is not None:
+        yield open_like_training(known, model)
+    yield candidates
+
+
+def open_like_training(path: PathLike, model: Model) -> xr.Dataset:
+    """Open genotypes, reading a dosage table as the model's own was read."""
+    if not dosage.is_table(Path(path)):
+        return open_genotypes(path)
+    notes = model.training
+    return open_genotypes(
+        path, coding=notes["coding"], ploidy=model.fitted.markers.ploidy, missing=notes["missing_calls"]
+    )
+
+
+def verify_training(cohort: Cohort, model: Model, given: xr.Dataset | PathLike | None) -> None:
+    if cohort.fingerprint(model.fitted.markers) != model.training["fingerprint"]:
+        place = model.training["location"] if given is None else "" if isinstance(given, xr.Dataset) else given
+        raise InputError(
+            f"The training genotypes{f' at {place}' if place else ''} are not those that the model was fitted to: "
+            f"their fingerprint differs, so calls or markers have changed. {_REMEDY}"
+        )

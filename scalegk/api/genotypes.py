@@ -1,0 +1,138 @@
+"""Open and convert genotypes, and see a Dataset as a source of calls."""
+
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from scalegk.errors import InputError, some
+from scalegk.formats import dosage, layout, plink, vcz
+from scalegk.formats.staging import staged
+from scalegk.formats.text import MissingCodes
+from scalegk.genotypes.cohort import Cohort
+from scalegk.genotypes.markers import Census
+from scalegk.genotypes.source import ArraySource, BedSource, Source
+from scalegk.genotypes.variants import Variants
+from scalegk.runtime.graph import Graph
+from scalegk.runtime.resources import Runtime
+from scalegk.runtime.tiling import Tiling
+from scalegk.variables import LOCATION, PLOIDY, Flags, Indexes
+
+log = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+
+
+def open_genotypes(
+    path: PathLike,
+    *,
+    coding: str | None = None,
+    ploidy: int | None = None,
+    missing: Iterable[object] | str | float | None = None,
+) -> xr.Dataset:
+    """Open genotypes as a lazy Dataset in sgkit's layout.
+
+    Parameters
+    ----------
+    path
+        VCF Zarr (``.vcz``, ``.zarr``), PLINK 1 (``.bed``), or a dosage table (``.csv``, ``.tsv``, ``.txt``,
+        gzipped or not), which has a row for each sample and is read into memory.
+    coding
+        For a table: ``"012"``, ``"-101"`` or ``"01"``. By default, the range of the values decides.
+    ploidy
+        For dosages; 2 by default.
+    missing
+        For a table: codes for a missing call besides empty, ``NA``, ``NaN`` and ``.``.
+    """
+    path = Path(path).expanduser()
+    name, codes = path.name.lower(), MissingCodes(missing)
+    if not path.exists():
+        hint = f" Did you mean {path}.bed?" if Path(f"{path}.bed").exists() else ""
+        raise InputError(f"The genotypes {path} do not exist.{hint}")
+    if ploidy is not None and ploidy < 2:
+        raise InputError(f"The ploidy must be 2 or more, not {ploidy}. For haploid 0/1 data, use the coding 01.")
+    if dosage.is_table(path):
+        ds = dosage.open_dosage_table(path, coding, ploidy or 2, codes)
+    elif coding is not None or codes.given:
+        raise InputError(f"A coding and missing-call codes apply to dosage tables, and {path.name} is none.")
+    elif name.endswith(".bed"):
+        ds = plink.open_bed(path)
+    elif name.endswith((".vcz", ".zarr")) or path.is_dir():
+        ds = vcz.open_vcz(path)
+    else:
+        raise InputError(
+            f"Cannot tell the format of {path.name} from its ending. scalegk reads .vcz, .zarr, .bed, and "
+            f"dosage tables ({', '.join(dosage.ENDINGS)}, gzipped or not). bio2zarr turns VCF into .vcz."
+        )
+    if ploidy is not None and layout.call_array(ds := ds.assign_attrs({PLOIDY: ploidy}))[1] != ploidy:
+        raise InputError(f"The calls in {path.name} have ploidy {ds.sizes['ploidy']}, not {ploidy}.")
+    return ds.assign_attrs({LOCATION: str(path.resolve())})
+
+
+def write_genotypes(ds: xr.Dataset, path: PathLike, *, overwrite: bool = False, runtime: Runtime | None = None) -> None:
+    """Write genotypes as VCF Zarr (``.vcz``, ``.zarr``) or PLINK 1 (``.bed``), in bounded memory."""
+    path = Path(path).expanduser()
+    if path.suffix not in (".vcz", ".zarr", ".bed"):
+        raise InputError(f"Cannot write {path.name}: its ending must be .vcz, .zarr or .bed.")
+    vcz.refuse_misread(ds)
+    endings = (".bed", ".bim", ".fam") if path.suffix == ".bed" else (path.suffix,)
+    names = [path.with_suffix(ending).name for ending in endings]
+    inputs = [Path(place)] if (place := location_of(ds)) else []
+    with (runtime or Runtime()).activate(), staged(path.parent, names, overwrite, inputs) as folder:
+        (plink.write_bed if path.suffix == ".bed" else vcz.write_vcz)(ds, folder / path.name)
+
+
+def location_of(ds: xr.Dataset) -> str:
+    """The file that `ds` was opened from, or ""."""
+    return str(ds.encoding.get("source") or ds.attrs.get(LOCATION, ""))
+
+
+def source_of(ds: xr.Dataset) -> Source:
+    ids = layout.sample_ids(ds)
+    vcz.refuse_misread(ds)
+    calls, ploidy = layout.call_array(ds)
+    variants = Variants(*layout.variant_labels(ds))
+    file = plink.untouched_file(ds, calls)
+    return ArraySource(ids, variants, ploidy, calls) if file is None else BedSource(ids, variants, ploidy, file)
+
+
+def read(source: Source, tiling: Tiling, counted: Flags | None = None, chosen: Indexes | None = None) -> Cohort:
+    """The one pass over the stored genotypes."""
+    graph = Graph()
+    return Cohort(tiling, graph.persist(source.read(graph, tiling, counted, chosen), "Reading genotypes"))
+
+
+def read_training(source: Source, tiling: Tiling) -> tuple[Cohort, Census, Flags]:
+    """Read the genotypes, learn their means, and log what adds nothing. The flags mark samples with calls."""
+    cohort = read(source, tiling)
+    census, has_calls = cohort.census(source.ploidy)
+    called, varies = census.tally.called, census.markers.varies
+    log.info(
+        "Genotypes: %d samples and %d markers of ploidy %d, %s; %.3g%% of calls are missing and count as their "
+        "marker's mean.",
+        len(source.samples), len(called), source.ploidy,
+        "with fractional dosages" if census.tally.fractional else "as hard calls",
+        100 * (1 - called.mean() / len(source.samples)),
+    )  # fmt: skip
+    log.info(
+        "%d markers vary; %d are monomorphic and %d have no calls, and these add nothing.",
+        varies.sum(), np.sum(~varies & (called > 0)), np.sum(called == 0),
+    )  # fmt: skip
+    report_uncalled(source, has_calls)
+    return cohort, census, has_calls
+
+
+def report_uncalled(source: Source, has_calls: Flags) -> None:
+    report_dropped("samples have no call at any marker that varies, and get no prediction", source.samples[~has_calls])
+
+
+def report_dropped(reason: str, names: Iterable[str], level: int = logging.WARNING) -> None:
+    """Log a count with a few examples, and the whole list at the debug level."""
+    names = list(names)
+    if names:
+        log.log(level, "%d %s: %s.", len(names), reason, some(names))
+    if len(names) > 5:
+        log.debug("All %d: %s.", len(names), some(names, len(names)))

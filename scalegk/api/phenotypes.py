@@ -1,0 +1,115 @@
+"""Join a phenotype table to genotypes."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from scalegk.api.genotypes import PathLike, report_dropped
+from scalegk.errors import InputError, some
+from scalegk.formats import layout
+from scalegk.formats.phenotypes import Phenotypes, read_phenotypes
+from scalegk.formats.text import MissingCodes
+from scalegk.variables import AS_TYPED, RECORD_ID, Array, Indexes, Texts
+
+log = logging.getLogger(__name__)
+
+_RESERVED = {"sample_id", RECORD_ID, "samples", "records", "variants", "alleles", "contigs", "contig_id", "ploidy"}
+
+
+def add_phenotypes(
+    ds: xr.Dataset,
+    path: PathLike,
+    *,
+    id_column: str | None = None,
+    missing: Iterable[object] | str | float | None = None,
+) -> xr.Dataset:
+    """Return `ds` with each column of a table as a variable, joined on the ids as text.
+
+    The variables lie along ``samples`` or, if an id has several rows, along ``records``. A column is numeric
+    if all its cells are. Rows without genotypes are counted and listed in the log.
+
+    Parameters
+    ----------
+    id_column
+        By default a column called ``id``, ``IID``, ``sample_id`` or the like, or else the first.
+    missing
+        Codes for a missing value besides empty, ``NA``, ``NaN`` and ``.``.
+    """
+    path = Path(path).expanduser()
+    ids = layout.sample_ids(ds)
+    table = read_phenotypes(path, id_column, MissingCodes(missing))
+    sample = _join(ds, ids, table, path)
+    rows = np.flatnonzero(sample >= 0)
+    repeated = len(set(sample[rows].tolist())) < len(rows)
+    variables: dict[str, Any] = {}
+    if repeated:
+        if "records" in ds.dims:
+            raise InputError(f"{path.name} and an earlier table both repeat ids. Put the records in one table.")
+        variables[RECORD_ID] = "records", ids[sample[rows]]
+
+    def placed(values: Array) -> tuple[str, Array]:
+        if repeated:
+            return "records", values[rows]
+        joined = np.full(len(ids), np.nan if values.dtype.kind == "f" else "", values.dtype)
+        joined[sample[rows]] = values[rows]
+        return "samples", joined
+
+    for name, column in table.columns.items():
+        if (
+            name in _RESERVED
+            or (name in ds and "variants" in ds[name].dims)
+            or name in ("call_dosage", "call_genotype")
+        ):
+            log.warning("The column %r of %s is left out: the genotypes use that name. Rename it.", name, path.name)
+            continue
+        if name in ds:
+            log.warning("The column %r of %s replaces an earlier one of that name.", name, path.name)
+        attributes = dict(column.attributes)
+        if column.as_typed is not None:
+            attributes[AS_TYPED] = f"{name}_as_typed"
+            variables[attributes[AS_TYPED]] = placed(column.as_typed)
+        variables[name] = *placed(column.values), attributes
+    return ds.assign(variables)
+
+
+def _join(ds: xr.Dataset, ids: Texts, table: Phenotypes, path: Path) -> Indexes:
+    """Each row's sample, or −1. Family ids are used only where the individual ids need them."""
+    keys, index = table.ids, pd.Index(ids)
+    if table.families is not None:
+        pairs = table.families + "_" + table.ids
+        ambiguous = len(set(pairs)) > len(set(table.ids))
+        if np.sum(index.get_indexer(pairs) >= 0) > np.sum(index.get_indexer(keys) >= 0):
+            keys = pairs
+        elif ambiguous and "sample_family_id" in ds:
+            keys, index = pairs, pd.Index(layout.texts(ds["sample_family_id"]) + "_" + ids)
+        elif ambiguous:
+            raise InputError(
+                f"{path.name} uses one IID in several families, and the genotypes have no family ids to tell "
+                "them apart. Make the ids unique."
+            )
+    sample = index.get_indexer(keys)
+    unmatched = list(dict.fromkeys(keys[sample < 0]))
+    similar = {_loose(name): name for name in index} if unmatched else {}
+    near = [f"{name} ~ {similar[_loose(name)]}" for name in unmatched if _loose(name) in similar]
+    if np.all(sample < 0):
+        hint = f" Some differ only in case or leading zeros: {some(near, 2)}." if near else ""
+        raise InputError(
+            f"None of the {len(unmatched):,} ids in {path.name} is in the genotypes (file: {keys[0]!r}; "
+            f"genotypes: {index[0]!r}). Check the id column.{hint}"
+        )
+    log.info(
+        "%s: %d rows, of which %d belong to %d of the %d genotyped samples.",
+        path.name, len(sample), np.sum(sample >= 0), len(set(sample[sample >= 0].tolist())), len(ids),
+    )  # fmt: skip
+    report_dropped(f"ids in {path.name} have no genotypes, and their rows are not used", unmatched)
+    report_dropped("of them differ from a genotyped id only in case or leading zeros", near)
+    return sample
+
+
+def _loose(name: str) -> str:
+    return name.casefold().lstrip("0").removesuffix(".0")

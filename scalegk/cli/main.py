@@ -1,0 +1,53 @@
+"""The ``scalegk`` command, and the exit status of each kind of failure."""
+
+import signal
+import sys
+from typing import Any
+
+import click
+
+from scalegk.cli.analysis import cv, fit, predict
+from scalegk.cli.data import convert, kernel, simulate
+from scalegk.cli.demo import demo
+from scalegk.cli.terminal import printable
+from scalegk.errors import InputError, ResourceError, ScalegkError
+from scalegk.variables import VERSION
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (InputError, ResourceError) as error:
+            message, status = f"Error: {error}", BAD_INPUT
+        except BrokenPipeError:
+            raise
+        except (ScalegkError, OSError) as error:
+            message, status = f"Error: {error}", FAILED
+        except MemoryError:
+            message, status = ("Error: out of memory. Give a smaller --memory, so that the plan allows for it.", FAILED)
+        except KeyboardInterrupt:
+            message, status = "Interrupted. No result was written.", INTERRUPTED
+        click.echo(printable(message), err=True)
+        sys.exit(status)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[fit, predict, cv, kernel, convert, simulate, demo],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(VERSION, prog_name="scalegk")
+def commands() -> None:
+    """Kernel-based whole-genome prediction. Start with: scalegk demo"""
+
+
+def main() -> None:
+    # A batch system ends a job with SIGTERM, which must clean up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    commands(prog_name="scalegk")

@@ -1,0 +1,85 @@
+"""The options that several commands share, each declared once."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from scalegk.formats.dosage import CODINGS
+from scalegk.planning.planner import SOLVERS
+
+Decorator = Callable[[Any], Any]
+
+PATH = click.Path(path_type=Path)
+COUNT = click.IntRange(min=1)
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _many(flag: str, name: str, metavar: str, text: str, **settings: Any) -> Decorator:
+    return click.option(flag, name, metavar=metavar, multiple=True, help=f"{text} May be repeated.", **settings)
+
+
+dosage_table = _together(
+    click.option("--coding", type=click.Choice(CODINGS), help="How a dosage table is coded. [default: by its range]"),
+    click.option("--ploidy", type=int, metavar="N", help="The ploidy of dosages. [default: 2]"),
+    _many("--missing-call", "missing_calls", "CODE", "A code for a missing call in a dosage table."),
+)
+
+genotypes = _together(click.argument("genotypes", type=PATH), dosage_table)
+
+seed = click.option(
+    "--seed", type=click.IntRange(min=0), metavar="N", default=0, show_default=True, help="Seed of all that is random."
+)
+
+model = _together(
+    _many("--pheno", "phenotypes", "FILE", "A table of ids and phenotypes.", type=PATH),
+    _many("--trait", "traits", "COL", "A column to analyse.", required=True),
+    _many(
+        "--kernel",
+        "kernels",
+        "SPEC",
+        "additive, dominance, gaussian, gaussian:h=2, or a*b, with its own variance.",
+        default=["additive"],
+        show_default=True,
+    ),
+    _many("--covariate", "covariates", "COL", "A numeric fixed effect."),
+    _many("--factor", "factors", "COL", "A categorical fixed effect."),
+    click.option(
+        "--id-column", metavar="COL", help="The column of ids. [default: id, IID or the like, else the first]"
+    ),
+    _many("--missing", "missing", "CODE", "A code for a missing phenotype, such as -9."),
+    click.option(
+        "--solver", type=click.Choice(SOLVERS), default="auto", show_default=True, help="Only cg is stochastic."
+    ),
+    seed,
+)
+
+reliability = click.option(
+    "--reliability/--no-reliability",
+    default=True,
+    show_default=True,
+    help="Give genetic values their standard errors and reliabilities.",
+)
+
+out_directory = click.option("--out", type=PATH, metavar="DIR", required=True, help="The folder for the results.")
+
+running = _together(
+    click.option(
+        "--memory", metavar="SIZE", help="Memory for all local processes together, such as 4GB. [default: what is free]"
+    ),
+    click.option("--threads", type=COUNT, metavar="N", help="Threads in all. [default: one for each core]"),
+    click.option("--workers", type=COUNT, metavar="N", help="Start a local cluster of so many processes."),
+    click.option("--scheduler", metavar="ADDRESS|FILE", help="Use a running Dask cluster."),
+    click.option("--tile-size", type=COUNT, metavar="N", help="Samples on the side of a tile. [default: planned]"),
+    click.option("--overwrite", is_flag=True, help="Replace earlier results."),
+    click.option("--quiet", is_flag=True, help="Print warnings and errors only."),
+)

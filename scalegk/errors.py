@@ -1,0 +1,30 @@
+"""The errors that scalegk raises. A message gives the thing, the numbers and the remedy."""
+
+from collections.abc import Iterable
+
+
+class ScalegkError(Exception):
+    """Base of all errors raised on purpose."""
+
+
+class InputError(ScalegkError, ValueError):
+    """The data or the options cannot be used as given."""
+
+
+class ResourceError(ScalegkError):
+    """The job does not fit the memory or disk that it may use."""
+
+
+class ConvergenceError(ScalegkError):
+    """An iteration stopped before it reached its tolerance."""
+
+
+class NotPositiveDefiniteError(ScalegkError):
+    """A covariance matrix has no Cholesky factor."""
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """Quote the first few of `names` for a message, and count the rest."""
+    listed = [repr(str(name)) for name in names]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest

@@ -1,0 +1,120 @@
+"""sgkit's layout of a genotype Dataset, made and read without importing sgkit, which takes seconds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from scalegk.errors import InputError, some
+from scalegk.variables import PLOIDY, VERSION, Array, Texts
+
+SOURCE = f"scalegk-{VERSION}"
+CALL_DIMENSIONS = ("variants", "samples", "ploidy")
+
+
+def genotype_dataset(
+    calls: Any, sample_id: Sequence[str], variant_id: Sequence[str], contig: Array, position: Array, alleles: Array
+) -> xr.Dataset:
+    """`calls` holds allele indexes (variants, samples, ploidy) or dosages (variants, samples)."""
+    codes, contigs = pd.factorize(contig)
+    name = "call_genotype" if calls.ndim == 3 else "call_dosage"
+    variables: dict[str, Any] = {
+        name: (CALL_DIMENSIONS[: calls.ndim], calls),
+        "sample_id": ("samples", np.array(sample_id, object)),
+        "contig_id": ("contigs", np.array(contigs, object)),
+        "variant_id": ("variants", np.array(variant_id, object)),
+        "variant_contig": ("variants", codes.astype(np.int32)),
+        "variant_position": ("variants", position),
+        "variant_allele": (("variants", "alleles"), alleles.astype(object)),
+    }
+    if calls.ndim == 3:
+        variables["call_genotype_mask"] = (CALL_DIMENSIONS, calls < 0)
+    return xr.Dataset(variables, attrs={"source": SOURCE})
+
+
+def texts(values: Any) -> Texts:
+    """Labels of any type as stripped text. None and NaN are empty, and 3.0 is "3"."""
+
+    def text(value: object) -> str:
+        if isinstance(value, str):
+            return value.strip()
+        if isinstance(value, bytes):
+            return value.decode().strip()
+        if pd.isna(value):
+            return ""
+        return f"{value:.0f}" if isinstance(value, float) and value.is_integer() else str(value)
+
+    array = np.asarray(values)
+    items = array.astype(str) if array.dtype.kind in "mM" else array
+    return np.array([text(value) for value in items.ravel().tolist()], object).reshape(array.shape)
+
+
+def sample_ids(ds: xr.Dataset) -> Texts:
+    """The samples' ids as text, which must be unique."""
+    if not isinstance(ds, xr.Dataset):
+        raise InputError(f"Genotypes must be an xarray Dataset, not {type(ds).__name__}. Use open_genotypes.")
+    if "sample_id" not in ds:
+        raise InputError("The genotypes have no sample_id variable. Add one along the 'samples' dimension.")
+    ids = texts(ds["sample_id"])
+    repeated = [name for name, times in Counter(ids).items() if times > 1]
+    if repeated:
+        raise InputError(f"The genotypes have more than one sample called {some(repeated)}. Ids must be unique.")
+    return ids
+
+
+def call_array(ds: xr.Dataset) -> tuple[Any, int]:
+    """The calls as a Dask array, and their ploidy. ``call_dosage`` comes before ``call_genotype``."""
+    name = next((name for name in ("call_dosage", "call_genotype") if name in ds), None)
+    if name is None:
+        raise InputError(f"The Dataset has neither call_genotype nor call_dosage; it has {some(ds.variables, 12)}.")
+    dimensions = CALL_DIMENSIONS[: 2 if name == "call_dosage" else 3]
+    if set(ds[name].dims) != set(dimensions):
+        raise InputError(f"{name} must have the dimensions {dimensions}, not {ds[name].dims}.")
+    if not ds[name].size:
+        raise InputError(f"The genotypes are empty: {dict(ds[name].sizes)}.")
+
+    def lazy(variable: str) -> Any:
+        data = ds[variable].variable.transpose(*dimensions).data
+        return data if isinstance(data, da.Array) else da.from_array(data, name=False)
+
+    array = lazy(name)
+    ploidy = max(int(ds.attrs.get(PLOIDY, ds.sizes.get("ploidy", 2))) if name == "call_dosage" else array.shape[2], 2)
+    # xarray decodes a store's fill value to NaN, even where that value is a real call.
+    fill = ds[name].encoding.get("_FillValue")
+    if array.dtype.kind == "f" and fill is not None and fill in range(ploidy + 1):
+        raise InputError(
+            f"xarray has read every {fill:g} in {name} as missing, because that is the store's fill value. "
+            "Open the store with scalegk.open_genotypes, or with mask_and_scale=False."
+        )
+    if name == "call_dosage" and "call_dosage_mask" in ds:
+        array = da.where(lazy("call_dosage_mask"), np.float32(np.nan), array)
+    return array, ploidy
+
+
+def variant_labels(ds: xr.Dataset) -> tuple[Texts, Texts, Texts]:
+    """Each variant's name, ``contig:position`` and alleles, with "" for all that is unknown."""
+    count = ds.sizes["variants"]
+    names = texts(ds["variant_id"]) if "variant_id" in ds else np.full(count, "", object)
+    names[names == "."] = ""
+    loci = np.full(count, "", object)
+    if "variant_contig" in ds and "variant_position" in ds:
+        positions = ds["variant_position"].values.tolist()
+        pairs = zip(contig_labels(ds), positions, strict=True)
+        loci[:] = [f"{contig}:{position:.0f}" if position > 0 else "" for contig, position in pairs]
+    if "variant_allele" in ds:
+        alleles = texts(ds["variant_allele"].transpose("variants", ...))
+        alleles = np.frompyfunc(lambda allele: "" if allele in (".", "0") else allele.upper(), 1, 1)(alleles)
+    else:
+        alleles = np.full((count, ds.sizes.get("alleles", 2)), "", object)
+    return names, loci, np.pad(alleles, ((0, 0), (0, max(2 - alleles.shape[1], 0))), constant_values="")
+
+
+def contig_labels(ds: xr.Dataset) -> Texts:
+    """The name of each variant's contig."""
+    index = ds["variant_contig"].values
+    known = ds["contig_id"] if "contig_id" in ds else ds.attrs.get("contigs")
+    return texts(index) if known is None else texts(known)[index.astype(np.intp)]

@@ -1,0 +1,152 @@
+"""Delimited tables as people save them. The separator and the header row are found here, for every table."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from scalegk.errors import InputError
+from scalegk.formats.text import MISSING, number, open_text, protect, unprotect
+
+Row = tuple[int, list[str]]
+"""A row's line number and its cells, which may have spaces around them."""
+
+_SEPARATORS = "\t;,| "  # in order of preference, where several fit equally
+_HEAD = 50  # lines that decide the layout
+_ID_NAMES = ("iid", "id", "sample_id", "sampleid", "sample id", "sample", "gid", "taxa", "animal", "line")
+
+
+@dataclass(frozen=True)
+class Table:
+    """An open table. Every one of its `rows` is as wide as its `header`, and none is blank."""
+
+    path: Path
+    separator: str
+    header: list[str]
+    rows: Iterator[Row]
+
+    def find(self, name: str) -> int | None:
+        """The column called `name`, in any case."""
+        lowered = [column.casefold() for column in self.header]
+        return lowered.index(name.casefold()) if name.casefold() in lowered else None
+
+    def id_column(self) -> int:
+        """The first column if its name suggests ids, else another that does, else the first."""
+        if self.header[0].casefold() in _ID_NAMES[:7]:
+            return 0
+        return next((place for name in _ID_NAMES if (place := self.find(name)) is not None), 0)
+
+    def place(self, line: int, column: int) -> str:
+        return f"{self.path.name}, row {line}, column {self.header[column]!r}"
+
+
+@contextmanager
+def open_table(path: Path) -> Iterator[Table]:
+    with open_text(path) as file:
+        head: list[str] = []
+        while sum(1 for line in head if line.strip()) < _HEAD and (more := list(islice(file, _HEAD))):
+            head += more
+        if any("\0" in line for line in head):
+            raise InputError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.")
+        separator = max(_SEPARATORS, key=lambda candidate: _agreement(head, candidate))
+        if not _agreement(head, separator):
+            raise InputError(
+                f"{path} is not a table with a header and two or more columns, separated by commas, "
+                "semicolons, tabs or spaces."
+            )
+        rows = _rows(chain(head, file), separator, path)
+        top = list(islice(rows, _HEAD))
+        start, header = _header(top)
+        if start + 1 >= len(top):
+            raise InputError(f"{path} has a header but no rows.")
+        yield Table(path, separator, header, _checked(chain(top[start + 1 :], rows), header, path))
+
+
+def _split(lines: Iterable[str], separator: str, strict: bool) -> Any:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _agreement(lines: list[str], separator: str) -> int:
+    """How many lines have the commonest number of cells, two or more."""
+    try:
+        widths = Counter(len(cells) for cells in _split(lines, separator, False) if len(cells) > 1)
+    except csv.Error:
+        return 0
+    return max(widths.values(), default=0)
+
+
+def _rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
+    reader, line = _split(lines, separator, False), 0
+    try:
+        for cells in reader:
+            # Only a header has cause to span lines: elsewhere, an open quote has swallowed rows.
+            if reader.line_num > line + 1 and any(
+                cell.count(separator) >= len(cells) - 1 and "\n" in cell for cell in cells
+            ):
+                raise csv.Error("a quotation mark is never closed")
+            line = reader.line_num
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+    except csv.Error as error:
+        raise InputError(f"{path.name}, row {line + 1}: {error}.") from None
+
+
+def _filled(cells: Sequence[str]) -> set[int]:
+    return {place for place, cell in enumerate(cells) if cell.strip()}
+
+
+def _header(top: list[Row]) -> tuple[int, list[str]]:
+    """The header is the first row that names the columns in use, bar the first. Rows above are titles."""
+    widths = Counter(len(cells) for _, cells in reversed(top) if len(cells) > 1)
+    width = widths.most_common(1)[0][0]
+    in_use = set().union(*(_filled(cells) for _, cells in top if len(cells) == width))
+    needed = max(min(len(in_use) - 1, len(in_use) * 3 // 4 + 1), 1)
+    for start, (_, cells) in enumerate(top):
+        filled = _filled(cells)
+        following = top[start + 1][1] if start + 1 < len(top) else []
+        wordy = len(_filled(following)) > len(filled) and not any(
+            cell.strip() in MISSING or number(cell.strip()) for cell in following if cell.strip()
+        )
+        if len(filled) >= needed and filled != {0} and not wordy:
+            names = [unprotect(cell.strip()) for cell in cells]
+            names[0] = names[0].removeprefix("#").strip()
+            # R's write.table gives the column of row names no cell in the header.
+            if len(names) == width - 1 and width - 1 in in_use:
+                names.insert(0, "")
+            while not names[-1]:
+                names.pop()
+            return start, names
+    return 0, [cell.strip() for cell in top[0][1]]
+
+
+def _checked(rows: Iterable[Row], header: list[str], path: Path) -> Iterator[Row]:
+    width = len(header)
+    for line, cells in rows:
+        if len(cells) < width and cells[0].lstrip().startswith("#"):
+            continue
+        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+            raise InputError(
+                f"{path.name}, row {line}, has {len(cells):,} cells, but the header has {width:,}. "
+                "Look for a cut-off row, a note, or a separator inside a value."
+            )
+        yield line, cells[:width]
+
+
+def write_table(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
+    """Write CSV. Numbers keep 12 significant digits, NaN is an empty cell, and text stays text."""
+
+    def cell(value: Any) -> str:
+        if isinstance(value, float):
+            return "" if value != value else f"{value:.12g}"
+        return protect(str(value))
+
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(protect, columns))
+        writer.writerows(zip(*(map(cell, values) for values in columns.values()), strict=True))

@@ -1,0 +1,72 @@
+"""Text files, and the cells in them: missing values, numbers, and text that a spreadsheet would run."""
+
+import gzip
+import math
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from scalegk.errors import InputError
+
+MISSING = frozenset({"", ".", "NA", "na", "NaN", "nan", "NAN", "N/A", "n/a", "#N/A"})
+
+_NUMBER = re.compile(r"[+-]?(\d+(?:([.,])\d*)?|([.,])\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """Open UTF-8 text, gzipped if its name says so."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def number(cell: str) -> tuple[float, str] | None:
+    """The finite number in a cell and its decimal mark ("" if it has none), or None for text."""
+    cell = cell.replace("−", "-")
+    found = _NUMBER.fullmatch(cell)
+    if found is None or not math.isfinite(value := float(cell.replace(",", "."))):
+        return None
+    return value, found[2] or found[3] or ""
+
+
+def may_be_thousands(cell: str) -> bool:
+    """Whether the mark could as well group digits, as in 1,234."""
+    return _GROUPED.fullmatch(cell.replace("−", "-")) is not None
+
+
+class MissingCodes:
+    """The usual spellings of a missing value, and the user's own. A code -9 also covers -9.0."""
+
+    def __init__(self, codes: Iterable[object] | str | float | None) -> None:
+        listed = (
+            () if codes is None else codes if isinstance(codes, Iterable) and not isinstance(codes, str) else [codes]
+        )
+        self.given = [str(code).strip() for code in listed]
+        self._texts = MISSING.union(self.given)
+        self._numbers = {parsed[0] for code in self.given if (parsed := number(code))}
+
+    def __contains__(self, cell: str) -> bool:
+        if cell in self._texts:
+            return True
+        return bool(self._numbers) and (parsed := number(cell)) is not None and parsed[0] in self._numbers
+
+
+def protect(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
+    return "'" + text if _FORMULA.match(text) and number(text) is None else text
+
+
+def unprotect(cell: str) -> str:
+    """Undo `protect`."""
+    return cell[1:] if cell.startswith("'") and protect(cell[1:]) == cell else cell

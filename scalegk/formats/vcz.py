@@ -1,0 +1,66 @@
+"""VCF Zarr, as sgkit and bio2zarr write it."""
+
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from scalegk.errors import InputError
+from scalegk.formats import layout, zarr_io
+from scalegk.variables import LOCATION, MISSING_CALLS, Array
+
+_LABELS = frozenset(
+    {"sample_id", "contig_id", "variant_id", "variant_contig", "variant_position", "variant_allele"}
+    | {"sample_family_id", "sample_member_id"}
+)
+_CHUNK = 4096
+
+
+def open_vcz(path: Path) -> xr.Dataset:
+    # The new source says that absent chunks are now read right.
+    return zarr_io.open_dataset(path, _LABELS).assign_attrs(source=layout.SOURCE)
+
+
+def refuse_misread(ds: xr.Dataset) -> None:
+    """Refuse a Dataset that zarr 2 has filled in part with uninitialised memory."""
+    origin = ds.encoding.get("source")
+    if zarr_io.omits_zero_chunks(ds.attrs):
+        writer = ds.attrs["source"]
+    elif origin and zarr_io.is_group(Path(origin)) and zarr_io.omits_zero_chunks(zarr_io.open_arrays(Path(origin))[0]):
+        writer = "bio2zarr 0.2 or later"
+    else:
+        return
+    raise InputError(
+        f"This Dataset comes from a store written by {writer}, which sgkit.load_dataset and xarray misread: "
+        f"all-zero chunks come back as arbitrary values. Open it with scalegk.open_genotypes({origin or 'PATH'!r})."
+    )
+
+
+def write_vcz(ds: xr.Dataset, path: Path) -> None:
+    """Write hard calls as ``call_genotype``, which sgkit's functions need, and others as ``call_dosage``."""
+    calls, ploidy = layout.call_array(ds)
+    layout.sample_ids(ds)
+    if "call_genotype" not in ds and np.all((np.isnan(calls) | (calls == calls.round())).all().compute()):
+        alleles = calls.map_blocks(_alleles, ploidy, new_axis=2, chunks=(*calls.chunks, (ploidy,)), dtype=np.int8)
+        ds = ds.drop_vars(["call_dosage", "call_dosage_mask"], errors="ignore")
+        ds = ds.assign(call_genotype=(layout.CALL_DIMENSIONS, alleles))
+    if "call_genotype" in ds:
+        genotype = ds["call_genotype"]
+        ds = ds.assign(call_genotype=genotype.assign_attrs({"mixed_ploidy": False} | genotype.attrs))
+        defaults = {
+            "call_genotype_mask": genotype < 0,
+            "call_genotype_phased": xr.zeros_like(genotype.isel(ploidy=0), bool).drop_attrs(),
+        }
+        ds = ds.assign({name: values for name, values in defaults.items() if name not in ds})
+    elif "call_dosage_mask" not in ds:
+        ds = ds.assign(call_dosage_mask=ds["call_dosage"].isnull())
+    ds = ds.copy()
+    ds.attrs = {key: value for key, value in ds.attrs.items() if key not in (LOCATION, MISSING_CALLS)}
+    ds.attrs |= {"source": layout.SOURCE, "vcf_zarr_version": ds.attrs.get("vcf_zarr_version", "0.3")}
+    zarr_io.write_dataset(ds, path, {"variants": _CHUNK, "samples": _CHUNK})
+
+
+def _alleles(dosage: Array, ploidy: int) -> Array:
+    alleles = (dosage[..., None] >= np.arange(ploidy, 0, -1)).astype(np.int8)
+    alleles[np.isnan(dosage)] = -1
+    return alleles

@@ -1,0 +1,1 @@
+"""Calls as bit planes or floats, their cross-products, and the matching of alleles."""

@@ -1,0 +1,177 @@
+"""The calls of one tile of samples: bit planes for diploid hard calls, and floats for all others."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+
+import numpy as np
+
+from scalegk.errors import InputError
+from scalegk.genotypes.markers import Coding, Markers, Tally
+from scalegk.variables import Array, Floats, Indexes
+
+GROUP = WORD = 32  # as in simd.py, which is not imported until it is needed
+DOSAGE_OF_CODE = np.array([1, np.nan, 0, 2])
+_SLAB = 1024  # markers that are turned into float64 at a time
+
+Recode = Callable[[Array, slice], Array]
+"""Maps dosages, (markers, any) with NaN for missing, at a slice of the markers, to the numbers to sum."""
+
+
+def loops() -> ModuleType:
+    """The compiled loops. Importing Numba takes as long as the rest of scalegk, so it waits until now."""
+    from scalegk.genotypes import bitplanes
+
+    return bitplanes
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+    """Zeros that start on a cache line: a vector load that straddles two costs double."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def empty_planes(samples: int, markers: int) -> Array:
+    return aligned_zeros((-(-samples // GROUP), -(-markers // WORD), 2, GROUP), np.uint32)
+
+
+def slabs(markers: int) -> Iterator[slice]:
+    return (slice(start, min(start + _SLAB, markers)) for start in range(0, markers, _SLAB))
+
+
+def centred(markers: Markers, coding: Coding) -> Recode:
+    """The code of a call less its expectation; zero for a missing call."""
+    centre = markers.centre(coding)
+
+    def recode(dosage: Array, at: slice) -> Array:
+        codes = dosage if coding is Coding.DOSAGE else dosage == 1
+        values = codes - centre[at, None]
+        np.copyto(values, 0.0, where=np.isnan(dosage))
+        return values
+
+    return recode
+
+
+@dataclass(frozen=True, eq=False)
+class PackedCalls:
+    """Two bits a call, laid out as `scalegk.genotypes.bitplanes` describes."""
+
+    planes: Array
+    samples: int
+    markers: int
+
+    def __sizeof__(self) -> int:
+        return self.planes.nbytes
+
+    @cached_property
+    def missing(self) -> int:
+        """The number of missing calls."""
+        return sum(int(np.bitwise_count(group[:, 1] & ~group[:, 0]).sum()) for group in self.planes)
+
+    def dosage(self, at: slice) -> Array:
+        """(markers, samples) with NaN for missing. The slice starts on a word."""
+        words = self.planes[:, at.start // WORD : -(-at.stop // WORD)].transpose(2, 1, 0, 3)
+        words = words.reshape(2, words.shape[1], 1, -1)[..., : self.samples]
+        homozygous, sign = (words >> np.arange(WORD, dtype=np.uint32)[:, None]) & 1
+        return DOSAGE_OF_CODE[2 * homozygous + sign].reshape(-1, self.samples)[: at.stop - at.start]
+
+    def sum_by_sample(self, recode: Recode) -> Floats:
+        out = np.zeros((len(self.planes), GROUP))
+        loops().sum_by_sample(self.planes, self._table(recode), out)
+        return out.ravel()[: self.samples]
+
+    def sum_by_marker(self, recode: Recode, weights: Floats) -> Floats:
+        return np.sum(self._weight_of_codes(weights) * self._table(recode), axis=1)
+
+    def tally(self) -> Tally:
+        ones, missing, _, twos = self._weight_of_codes(np.ones(self.samples)).T
+        return Tally(self.samples - missing, ones + 2 * twos, ones + 4 * twos, bool(ones.any()), False)
+
+    def take(self, chosen: Indexes) -> "PackedCalls":
+        """The markers `chosen`, in that order. An index of −1 gives missing calls."""
+        planes = empty_planes(self.samples, len(chosen))
+        loops().take_markers(self.planes, chosen, planes)
+        planes[-1, ..., (self.samples - 1) % GROUP + 1 :] = 0
+        return PackedCalls(planes, self.samples, len(chosen))
+
+    def _table(self, recode: Recode) -> Floats:
+        dosage = np.broadcast_to(DOSAGE_OF_CODE, (self.markers, 4))
+        return np.array(recode(dosage, slice(None)), float, order="C")
+
+    def _weight_of_codes(self, weights: Floats) -> Floats:
+        sums = np.zeros((self.planes.shape[1], 3, WORD))
+        loops().sum_by_marker(self.planes, np.pad(weights, (0, -self.samples % GROUP)), sums)
+        others = sums.transpose(0, 2, 1).reshape(-1, 3)[: self.markers]
+        return np.column_stack([weights.sum() - others.sum(axis=1), others])
+
+
+@dataclass(frozen=True, eq=False)
+class FloatCalls:
+    """Fractional or polyploid dosages, (markers, samples), with NaN for missing."""
+
+    values: Array
+
+    def __sizeof__(self) -> int:
+        return self.values.nbytes
+
+    @property
+    def markers(self) -> int:
+        return self.values.shape[0]
+
+    @property
+    def samples(self) -> int:
+        return self.values.shape[1]
+
+    def dosage(self, at: slice) -> Array:
+        return self.values[at].astype(float, copy=False)
+
+    def sum_by_sample(self, recode: Recode) -> Floats:
+        return sum((recode(self.dosage(at), at).sum(axis=0) for at in slabs(self.markers)), np.zeros(self.samples))
+
+    def sum_by_marker(self, recode: Recode, weights: Floats) -> Floats:
+        return np.concatenate([recode(self.dosage(at), at) @ weights for at in slabs(self.markers)])
+
+    def tally(self) -> Tally:
+        sums, heterozygous, fractional = np.empty((3, self.markers)), False, False
+        for at in slabs(self.markers):
+            dosage = self.dosage(at)
+            known = np.nan_to_num(dosage)
+            sums[:, at] = np.sum(~np.isnan(dosage), axis=1), known.sum(axis=1), np.square(known).sum(axis=1)
+            heterozygous = heterozygous or bool(np.any(known == 1))
+            fractional = fractional or bool(np.any(known != np.rint(known)))
+        return Tally(sums[0], sums[1], sums[2], heterozygous, fractional)
+
+    def take(self, chosen: Indexes) -> "FloatCalls":
+        values = self.values[chosen]
+        values[chosen < 0] = np.nan
+        return FloatCalls(values)
+
+
+Calls = PackedCalls | FloatCalls
+
+
+def join(blocks: Sequence[Calls]) -> Calls:
+    """Put blocks of markers end to end. All but the last hold a whole number of words."""
+    if len(blocks) == 1:
+        return blocks[0]
+    samples, markers = blocks[0].samples, sum(block.markers for block in blocks)
+    packed = [block.planes for block in blocks if isinstance(block, PackedCalls)]
+    if len(packed) == len(blocks):
+        return PackedCalls(np.concatenate(packed, axis=1, out=empty_planes(samples, markers)), samples, markers)
+    parts = [
+        block.values if isinstance(block, FloatCalls) else block.dosage(slice(0, block.markers)).astype("f4")
+        for block in blocks
+    ]
+    return FloatCalls(np.concatenate(parts))
+
+
+def require_hard_calls(calls: Calls) -> None:
+    """Refuse calls on which heterozygosity is undefined."""
+    if isinstance(calls, FloatCalls) and calls.tally().fractional:
+        raise InputError(
+            "The dominance kernel needs hard calls, and these genotypes hold fractional dosages. "
+            "Use called genotypes, or a model without dominance."
+        )

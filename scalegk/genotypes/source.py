@@ -1,0 +1,112 @@
+"""Stored genotypes, and the one pass that turns them into `Calls` for each tile of samples."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from scalegk.errors import InputError
+from scalegk.genotypes import encode
+from scalegk.genotypes.calls import WORD, Calls, join
+from scalegk.genotypes.variants import Variants
+from scalegk.runtime.graph import Graph, Handle, inline
+from scalegk.runtime.tiling import Tiling
+from scalegk.variables import Array, Flags, Indexes, Texts
+
+_BLOCK_CALLS = 2**24  # calls that one task reads
+
+
+@dataclass(frozen=True, eq=False)
+class Source(ABC):
+    """Genotypes that have not been read yet, with their labels."""
+
+    samples: Texts
+    variants: Variants
+    ploidy: int
+
+    @property
+    @abstractmethod
+    def bytes_per_call(self) -> float:
+        """The most that a call can take once it is read."""
+
+    @abstractmethod
+    def _blocks(self, graph: Graph, markers: Tiling, samples: Tiling) -> Callable[[int, int, Handle], Handle]:
+        """A function of a block of markers, a tile of samples and its `counted` that gives the call to encode."""
+
+    def read(
+        self, graph: Graph, tiling: Tiling, counted: Flags | None = None, chosen: Indexes | None = None
+    ) -> list[Handle]:
+        """Add the tasks that read each call once, and return the key of each tile's `Calls`.
+
+        `counted` says which alleles the dosage counts (by default all but the first), and `chosen` which
+        markers to keep, in which order, with −1 for one that is absent.
+        """
+        counted = self.variants.default_counted if counted is None else counted
+        words = max(_BLOCK_CALLS // max(tiling.sizes) // WORD, 1)
+        markers = Tiling.regular(len(self.variants), words * WORD)
+        encoded = self._blocks(graph, markers, tiling)
+        flags = [graph.share(counted[at]) for at in markers.slices]
+        names = [graph.share(self.variants.labels[at]) for at in markers.slices]
+        order = None if chosen is None else graph.share(chosen)
+        tiles = []
+        for i, at in enumerate(tiling.slices):
+            ids = graph.share(self.samples[at])
+            blocks = [graph.add(_encode, names[k], ids, encoded(k, i, flags[k])) for k in range(len(markers))]
+            tiles.append(graph.add(_assemble, blocks, order))
+        return tiles
+
+
+def _encode(variants: Texts, samples: Texts, call: Sequence[Any]) -> Calls:
+    function, *arguments = call
+    try:
+        return function(*arguments)
+    except encode.OutOfRangeError as error:
+        marker, sample, reason = error.args
+        raise InputError(
+            f"The call of sample {samples[sample]!r} at variant {variants[marker]!r} holds {reason}."
+        ) from None
+
+
+def _assemble(blocks: Sequence[Calls], chosen: Indexes | None) -> Calls:
+    calls = join(blocks)
+    return calls if chosen is None else calls.take(chosen)
+
+
+@dataclass(frozen=True, eq=False)
+class ArraySource(Source):
+    """A Dask array of allele indexes, (variants, samples, ploidy), or of dosages, (variants, samples)."""
+
+    array: Any
+
+    @property
+    def bytes_per_call(self) -> float:
+        if self.array.ndim == 3:
+            return 0.25 if self.ploidy == 2 else 4
+        return 0.25 if self.array.dtype.kind != "f" and self.ploidy == 2 else max(self.array.itemsize, 4)
+
+    def _blocks(self, graph: Graph, markers: Tiling, samples: Tiling) -> Callable[[int, int, Handle], Handle]:
+        keys = graph.include(self.array.rechunk((markers.sizes, samples.sizes, -1)[: self.array.ndim]))
+        if self.array.ndim == 3:
+            return lambda k, i, counted: [encode.from_alleles, keys[k][i][0], counted]
+        return lambda k, i, counted: [encode.from_dosage, keys[k][i], counted, self.ploidy]
+
+
+@dataclass(frozen=True, eq=False)
+class BedSource(Source):
+    """A PLINK .bed, which goes to bit planes without being expanded. `data` reads (variants, bytes)."""
+
+    data: Callable[[slice, slice], Array]
+
+    @property
+    def bytes_per_call(self) -> float:
+        return 0.25
+
+    def _blocks(self, graph: Graph, markers: Tiling, samples: Tiling) -> Callable[[int, int, Handle], Handle]:
+        rows, columns = markers.slices, samples.slices
+
+        def block(k: int, i: int, counted: Handle) -> Handle:
+            start, stop = columns[i].start, columns[i].stop
+            data = inline(self.data, rows[k], slice(start // 4, -(-stop // 4)))
+            return [encode.from_bed, data, counted, start % 4, stop - start]
+
+        return block

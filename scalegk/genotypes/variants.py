@@ -1,0 +1,123 @@
+"""Variants as names and alleles, and the matching of one set to another."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from scalegk.variables import Flags, Indexes, Texts
+
+_COMPLEMENT = str.maketrans("ACGT", "TGCA")
+
+
+@dataclass(frozen=True, eq=False)
+class Variants:
+    """Each variant's identifier, ``contig:position``, and alleles (variants, 2 or more). Unknown is empty."""
+
+    names: Texts
+    loci: Texts
+    alleles: Texts
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, chosen: Indexes | Flags) -> "Variants":
+        return Variants(self.names[chosen], self.loci[chosen], self.alleles[chosen])
+
+    @cached_property
+    def labels(self) -> Texts:
+        """What a message calls each variant."""
+        return np.where(self.names != "", self.names, self.loci)
+
+    @property
+    def default_counted(self) -> Flags:
+        """A dosage counts every allele but the first."""
+        return np.tile(np.arange(self.alleles.shape[1]) > 0, (len(self), 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """How to read a file so that its dosages mean what a model's do.
+
+    `chosen` gives, for each variant of the model, its place in the file or −1; `counted`, for each variant of
+    the file, the alleles to count; and `outcome`, for each variant of the model, what was found.
+    """
+
+    chosen: Indexes
+    counted: Flags
+    outcome: Texts
+
+
+SAME, SWAPPED, OTHER_STRAND, UNNAMED = "same alleles", "alleles swapped", "other strand", "alleles not named"
+ABSENT, CONFLICT, AMBIGUOUS = "absent", "other alleles", "A/T or C/G among strand flips"
+
+
+def match(model: Variants, file: Variants) -> Match:
+    """Match variants by name, or by position where a name is lacking, and then their alleles by name."""
+    chosen, counted = _locate(model, file), file.default_counted
+    outcome = np.full(len(model), ABSENT, object)
+    palindromes = []
+    ours, theirs = model.alleles.tolist(), file.alleles.tolist()
+    for k in np.flatnonzero(chosen >= 0).tolist():
+        outcome[k], flags = _orient(ours[k], theirs[chosen[k]])
+        if flags:
+            counted[chosen[k]] = flags
+            if _other_strand(ours[k][0]) in ours[k][1:]:
+                palindromes.append(k)
+    if np.any(outcome == OTHER_STRAND):
+        outcome[palindromes] = AMBIGUOUS
+    chosen[(outcome == CONFLICT) | (outcome == AMBIGUOUS)] = -1
+    return Match(chosen, counted, outcome)
+
+
+def _locate(model: Variants, file: Variants) -> Indexes:
+    """A key is used only where it is unique on both sides, so nothing is matched by guess."""
+    if np.array_equal(model.names, file.names) and np.array_equal(model.loci, file.loci):
+        repeated = len(set(model.labels)) < len(model)
+        if not repeated or _allele_sets(model) == _allele_sets(file):
+            return np.arange(len(model))
+    chosen = np.full(len(model), -1)
+    nameless = model.names == "", file.names == ""
+    for by_name, with_alleles in ((True, False), (True, True), (False, True), (False, False)):
+        ours, theirs = _keys(model, by_name, with_alleles), _keys(file, by_name, with_alleles)
+        taken = set(chosen.tolist())
+        for key in ours.keys() & theirs.keys():
+            k, place = ours[key], theirs[key]
+            if chosen[k] < 0 and place not in taken and (by_name or nameless[0][k] or nameless[1][place]):
+                chosen[k] = place
+        if np.all(chosen >= 0):
+            break
+    return chosen
+
+
+def _allele_sets(variants: Variants) -> list[frozenset[str]]:
+    return [frozenset(alleles) - {""} for alleles in variants.alleles.tolist()]
+
+
+def _keys(variants: Variants, by_name: bool, with_alleles: bool) -> dict[object, int]:
+    labels = variants.names.tolist() if by_name else [locus.removeprefix("chr") for locus in variants.loci]
+    keys = list(zip(labels, _allele_sets(variants), strict=True)) if with_alleles else labels
+    times = Counter(keys)
+    return {key: place for place, key in enumerate(keys) if labels[place] and times[key] == 1}
+
+
+def _other_strand(allele: str) -> str:
+    return allele.translate(_COMPLEMENT)[::-1]
+
+
+def _orient(ours: list[str], theirs: list[str]) -> tuple[str, list[bool] | None]:
+    """Which of the file's alleles to count: those other than the model's reference allele."""
+    reference, known, named = ours[0], set(ours) - {""}, set(theirs) - {""}
+    if not reference or len(known) < 2 or not named:
+        return UNNAMED, None
+    outcome = SAME if theirs[0] == reference else SWAPPED
+    # A file may list further alleles at the site, or only one where its samples do not vary.
+    if not (named <= known or (reference in named and len(named & known) > 1)):
+        if len(named) < 2 or not {_other_strand(allele) for allele in named} <= known:
+            return CONFLICT, None
+        outcome, theirs = OTHER_STRAND, [_other_strand(allele) for allele in theirs]
+    flags = [allele != reference for allele in theirs]
+    if reference not in theirs and len(named) == 1 and "" in theirs[:2]:
+        flags[theirs.index("")] = False  # the allele that the file left unnamed
+    return outcome, flags

@@ -1,0 +1,1 @@
+"""REML, BLUP and cross-validation, written against the solver contract."""

@@ -1,0 +1,43 @@
+"""The small dense algebra of a Newton step on variances that have lower bounds."""
+
+import numpy as np
+
+from scalegk.variables import Floats
+
+
+def inverse(information: Floats) -> Floats:
+    """Invert after scaling to a unit diagonal, since the variances may differ by many orders of magnitude."""
+    scale = np.outer(*[information.diagonal() ** -0.5] * 2)
+    return np.linalg.inv(information * scale) * scale
+
+
+def bounded_step(score: Floats, information: Floats, least: Floats) -> Floats:
+    """The d ≥ `least` that maximises score·d − ½d'·information·d, by active sets. `least` is at most zero."""
+    step, free = np.zeros(len(score)), least < 0
+    for _ in range(10 * len(score)):
+        target = step.copy()
+        target[free] += inverse(information[np.ix_(free, free)]) @ (score - information @ step)[free]
+        blocked = np.flatnonzero(free & (target < least))
+        if len(blocked):
+            shares = (least - step)[blocked] / (target - step)[blocked]
+            step += shares.min() * (target - step)
+            first = blocked[shares.argmin()]
+            step[first], free[first] = least[first], False
+            continue
+        step = target
+        pull = np.where(free, 0, (score - information @ step) / np.sqrt(information.diagonal()))
+        if pull.max() <= 0:
+            break
+        free[pull.argmax()] = True
+    return step
+
+
+def secant_update(information: Floats, step: Floats, fall: Floats) -> Floats:
+    """Correct `information`, as BFGS does, so that it predicts the `fall` in the score along `step`.
+
+    The average information is not the Hessian, and alone it converges linearly, slowly so in small samples.
+    """
+    predicted = information @ step
+    if not 0.02 < (fall @ step) / (predicted @ step) < 50:
+        return information
+    return information - np.outer(predicted, predicted) / (predicted @ step) + np.outer(fall, fall) / (fall @ step)

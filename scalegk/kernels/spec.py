@@ -1,0 +1,65 @@
+"""Kernels as users write them: ``name``, ``name:key=value,key=value`` and ``a*b``."""
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import mul
+
+from scalegk.errors import InputError, some
+from scalegk.kernels.base import KINDS, Kernel
+from scalegk.variables import PERMANENT, RESIDUAL
+
+KernelLike = Kernel | str
+KernelsLike = KernelLike | Iterable[KernelLike] | Mapping[str, KernelLike]
+
+
+def parse(spec: KernelLike) -> Kernel:
+    """The kernel that a SPEC stands for."""
+    if isinstance(spec, Kernel):
+        return spec
+    if not isinstance(spec, str):
+        raise InputError(f"A kernel is a SPEC or comes from scalegk.kernels, such as additive(); got {spec!r}.")
+    return reduce(mul, (_parse_factor(factor, spec) for factor in spec.split("*")))
+
+
+def _parse_factor(text: str, spec: str) -> Kernel:
+    name, _, settings = (part.strip() for part in text.partition(":"))
+    kind = KINDS.get(name.lower())
+    if kind is None:
+        where = "" if name == spec else f" in {spec!r}"
+        raise InputError(f"Unknown kernel {name!r}{where}. The kernels are {some(sorted(KINDS), len(KINDS))}.")
+    values: dict[str, float] = {}
+    for setting in filter(None, settings.split(",")):
+        key, _, value = (part.strip() for part in setting.partition("="))
+        if key not in kind.parameters():
+            known = f"It takes {some(kind.parameters())}" if kind.parameters() else "It takes none"
+            raise InputError(f"The {name} kernel has no parameter {key!r} (in {spec!r}). {known}.")
+        if key in values:
+            raise InputError(f"The parameter {key} is set twice in {spec!r}.")
+        try:
+            values[key] = float(value)
+        except ValueError:
+            raise InputError(f"The parameter {key} needs a number, not {value!r} (in {spec!r}).") from None
+    return kind(**values)
+
+
+def named(kernels: KernelsLike) -> dict[str, Kernel]:
+    """One kernel, several, or a mapping, as a mapping. A kernel's default name is its SPEC as typed."""
+    if isinstance(kernels, Mapping):
+        pairs = [(str(name), parse(kernel)) for name, kernel in kernels.items()]
+    else:
+        given = kernels if isinstance(kernels, Iterable) and not isinstance(kernels, str) else [kernels]
+        pairs = [(item if isinstance(item, str) else parse(item).spec, parse(item)) for item in given]
+    if not pairs:
+        raise InputError("No kernel was given. The usual one is 'additive'.")
+    seen: dict[tuple[str, ...], str] = {}
+    for name, kernel in pairs:
+        if name in (RESIDUAL, PERMANENT):
+            raise InputError(f"The name {name!r} is reserved. Give the kernel another.")
+        recipe = tuple(sorted(kernel.spec.split("*")))
+        if recipe in seen:
+            raise InputError(
+                f"The kernels {seen[recipe]!r} and {name!r} are the same, so their variances cannot be told "
+                "apart. Give each kernel once."
+            )
+        seen[recipe] = name
+    return dict(pairs)

@@ -1,0 +1,1 @@
+"""Tiled matrices, operators and solvers. Nothing here knows genetics."""

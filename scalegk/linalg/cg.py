@@ -1,0 +1,91 @@
+"""Preconditioned conjugate gradient on a block of right-hand sides, with Lanczos quadrature."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigh_tridiagonal
+
+from scalegk.errors import ConvergenceError, NotPositiveDefiniteError
+from scalegk.runtime.progress import stage
+from scalegk.variables import Floats
+
+Product = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The solutions; each column's b'M⁻¹b; and its coefficients, (steps, columns), NaN once it converged."""
+
+    x: Floats
+    norms: Floats
+    alphas: Floats
+    betas: Floats
+
+    def log_quadrature(self) -> Floats:
+        """z'·log(M^-½·A·M^-½)·z for each column b = M^½·z.
+
+        CG's coefficients give the Lanczos matrix T of the preconditioned operator, and the Gauss rule is
+        z'z·e₁'log(T)e₁ (Golub and Meurant 2010; Gardner et al. 2018).
+        """
+        values = np.empty(len(self.norms))
+        for column, (alpha, beta) in enumerate(zip(self.alphas.T, self.betas.T, strict=True)):
+            alpha = alpha[~np.isnan(alpha)]
+            beta = beta[: len(alpha) - 1]
+            diagonal = 1 / alpha
+            diagonal[1:] += beta / alpha[:-1]
+            nodes, vectors = eigh_tridiagonal(diagonal, np.sqrt(beta) / alpha[:-1], lapack_driver="stev")
+            values[column] = vectors[0] ** 2 @ np.log(nodes)
+        return self.norms * values
+
+
+def conjugate_gradient(
+    matmul: Product, rhs: Floats, precondition: Product, tolerance: float, most_steps: int = 5000
+) -> Solution:
+    """Solve A·x = rhs, where `matmul` applies A and `precondition` applies M⁻¹.
+
+    All columns share each pass over A, and a column leaves the block once its residual, in the norm of M⁻¹,
+    has fallen by `tolerance`.
+    """
+    x = np.zeros(rhs.shape)
+    direction = precondition(rhs)
+    norms = _dots(rhs, direction)
+    active = np.flatnonzero(norms)
+    residual, direction, current = rhs[:, active], direction[:, active], norms[active]
+    partial = np.zeros(residual.shape)
+    coefficients: list[Floats] = []
+    with stage("Conjugate gradient") as advance:
+        while len(active):
+            if len(coefficients) == most_steps:
+                raise ConvergenceError(
+                    f"Conjugate gradient reached a relative residual of {np.sqrt(current / norms[active]).max():.1e} "
+                    f"in {most_steps} steps, and needs {tolerance:.0e}. Use the cholesky solver."
+                )
+            image = matmul(direction)
+            curvature = _dots(direction, image)
+            if not np.all(curvature > 0):
+                raise NotPositiveDefiniteError(
+                    "The covariance matrix is not positive definite, or not finite. The cholesky solver "
+                    "names the sample at which it fails."
+                )
+            alpha = current / curvature
+            partial += direction * alpha
+            residual -= image * alpha
+            preconditioned = precondition(residual)
+            previous, current = current, _dots(residual, preconditioned)
+            direction *= current / previous
+            direction += preconditioned
+            coefficients.append(np.full((2, len(norms)), np.nan))
+            coefficients[-1][:, active] = alpha, current / previous
+            going = ~(current <= tolerance**2 * norms[active])
+            if not going.all():
+                x[:, active[~going]] = partial[:, ~going]
+                partial, residual, direction = partial[:, going], residual[:, going], direction[:, going]
+                active, current = active[going], current[going]
+            advance()
+    steps = np.reshape(coefficients, (-1, 2, len(norms)))
+    return Solution(x, norms, steps[:, 0], steps[:, 1])
+
+
+def _dots(a: Floats, b: Floats) -> Floats:
+    return np.einsum("ij,ij->j", a, b)

@@ -1,0 +1,81 @@
+"""The exact solver for one kernel that fits one task: V = σ²K + σ²ₑI shares K's eigenvectors.
+
+One eigendecomposition then serves every set of variances, and every trait with the same records.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import getitem
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from scalegk.errors import NotPositiveDefiniteError
+from scalegk.linalg.contract import Estimate, exact_traces
+from scalegk.linalg.operators import Covariance, CrossCovariance
+from scalegk.runtime.graph import Graph, Handle, run
+from scalegk.runtime.tiling import Tiling
+from scalegk.variables import Floats
+
+
+class SpectralSolver:
+    def __init__(self, covariance: Covariance, threads: int = 1) -> None:
+        """Decompose the kernel, at about 10n³ flops. It is one task, so BLAS may use `threads`."""
+        kernel, _ = covariance.terms
+        graph, tiling = Graph(), covariance.tiling
+        both = graph.add(_decompose, [kernel.tile(*at) for at in tiling.lower_triangle], tiling, threads)
+        values, self.vectors = graph.persist([graph.add(getitem, both, k) for k in range(2)], "Decomposing")
+        self.values: Floats = run(np.asarray, values)
+        self.covariance = covariance
+
+    def invert(self, variances: Floats) -> "_Inverse":
+        spectrum = variances[0] * self.values + variances[1]
+        if not np.all(spectrum > 0):
+            raise NotPositiveDefiniteError(
+                f"The covariance matrix is not positive definite: it has the eigenvalue {spectrum.min():.3g}. "
+                "The cholesky solver names the sample at which it fails."
+            )
+        return _Inverse(self, 1 / spectrum)
+
+    def refined(self) -> "SpectralSolver":
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class _Inverse:
+    solver: SpectralSolver
+    weights: Floats
+
+    def solve(self, block: Floats) -> Floats:
+        return run(_apply, self.solver.vectors, self.weights, block)
+
+    def logdet(self) -> Estimate:
+        return Estimate.exact(-np.log(self.weights).sum())
+
+    def traces(self, removed: Floats) -> Estimate:
+        traces = np.array([self.weights @ self.solver.values, self.weights.sum()])
+        return exact_traces(self.solver.covariance, traces, removed)
+
+    def quadratic_forms(self, cross: CrossCovariance) -> Floats:
+        graph = Graph()
+        blocks = [cross.column_block(target) for target in range(len(cross.targets))]
+        keys = [graph.add(_quadratic_forms, self.solver.vectors, self.weights, block) for block in blocks]
+        return np.concatenate(graph.compute(keys, "Reliabilities"))
+
+
+def _decompose(tiles: Sequence[Floats], tiling: Tiling, threads: int) -> list[Handle]:
+    lower, at = np.zeros((tiling.length, tiling.length)), tiling.slices
+    for (i, j), tile in zip(tiling.lower_triangle, tiles, strict=True):
+        lower[at[i], at[j]] = tile
+    if threads == 1:
+        return list(np.linalg.eigh(lower))
+    with threadpool_limits(threads, user_api="blas"):
+        return list(np.linalg.eigh(lower))
+
+
+def _apply(vectors: Floats, weights: Floats, block: Floats) -> Floats:
+    return vectors @ (weights[:, None] * (vectors.T @ block))
+
+
+def _quadratic_forms(vectors: Floats, weights: Floats, tiles: Sequence[Floats]) -> Floats:
+    return weights @ np.square(vectors.T @ np.concatenate(tiles))

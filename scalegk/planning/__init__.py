@@ -1,0 +1,1 @@
+"""The choice of tile size and solver: the only layer that looks at size."""

@@ -1,0 +1,1 @@
+"""Dask, the resources of a run, and progress."""

@@ -1,0 +1,114 @@
+"""Build a Dask task graph, and run it on the active client or on Dask's threaded scheduler.
+
+Graphs are plain dictionaries: ``dask.delayed`` copies its layers at every call, which is quadratic along
+the long chains of a factorisation.
+"""
+
+import sys
+import uuid
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import dask
+import dask.threaded
+from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.optimization import cull
+
+from scalegk.runtime.progress import stage
+
+_FAN_IN = 8
+
+Handle = Any
+"""What a task may take as an argument: a key, an `inline` call, or something that `persist` returned."""
+
+
+def active_client() -> Any:
+    """The ``distributed.Client`` that Dask would use, or None."""
+    return getattr(_scheduler(), "__self__", None)
+
+
+def _scheduler() -> Callable[..., Any]:
+    # get_scheduler imports distributed to look for a client, which none can have made without it.
+    if "distributed" in sys.modules or dask.config.get("scheduler", None):
+        return get_scheduler() or dask.threaded.get
+    return dask.threaded.get
+
+
+def inline(function: Callable[..., Any], *arguments: Handle) -> Handle:
+    """A call that runs inside the task that uses it, so that its result is never stored or sent."""
+    return (function, *arguments)
+
+
+class Graph:
+    """Tasks under construction. A task is pure, so that Dask may repeat it."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[Hashable, Any] = {}
+        self.token = uuid.uuid4().hex
+
+    def add(self, function: Callable[..., Any], *arguments: Handle) -> Handle:
+        """Add a task and return its key. Lists among the arguments may hold handles."""
+        return self._put(function.__name__.strip("_"), (function, *arguments))
+
+    def add_tree(self, combine: Callable[[Any, Any], Any], keys: Sequence[Handle]) -> Handle:
+        """Add the tasks that combine `keys` a few at a time, in a fixed order, and return the last."""
+        while len(keys) > 1:
+            groups = [list(keys[start : start + _FAN_IN]) for start in range(0, len(keys), _FAN_IN)]
+            keys = [self.add(reduce, combine, group) for group in groups]
+        return keys[0]
+
+    def share(self, value: object) -> Handle:
+        """Add an array or object that several tasks use, so that it goes to each worker once."""
+        return self._put("data", value)
+
+    def include(self, array: Any) -> Any:
+        """Add the tasks of a Dask array, and return the nested list of its chunks' keys."""
+        keys = array.__dask_keys__()
+        self.tasks.update(array.__dask_optimize__(array.__dask_graph__(), keys))
+        return keys
+
+    def compute(self, keys: Sequence[Handle], label: str | None = None) -> list[Any]:
+        """Run the tasks behind `keys`, and bring their results here."""
+        client = active_client()
+        if client is not None and label is None:
+            return list(client.get(self._needed(keys), list(keys)))
+        results = self.persist(keys, label)
+        return results if client is None else list(client.gather(results))
+
+    def persist(self, keys: Sequence[Handle], label: str | None = None) -> list[Handle]:
+        """Run the tasks behind `keys`, leave the results where they are, and return handles to them."""
+        keys, client = list(keys), active_client()
+        tasks = self._needed(keys)
+        if client is None:
+            with stage(label, len(tasks)) as advance:
+                report = Callback(posttask=lambda *_: advance())._callback
+                return list(_scheduler()(tasks, keys, callbacks=[*Callback.active, report]))
+        from distributed import as_completed
+
+        futures = list(client.get(tasks, keys, sync=False))
+        with stage(label, len(futures)) as advance:
+            for future in as_completed(futures, loop=client.loop):
+                if future.status != "finished":
+                    future.result()  # raises the task's own error
+                advance()
+        return futures
+
+    def persist_all(self, keys: Mapping[Any, Handle], label: str | None = None) -> dict[Any, Handle]:
+        """`persist` for the values of a mapping."""
+        return dict(zip(keys, self.persist(list(keys.values()), label), strict=True))
+
+    def _needed(self, keys: Sequence[Handle]) -> dict[Hashable, Any]:
+        return dict(cull(self.tasks, list(keys))[0])
+
+    def _put(self, name: str, task: object) -> Handle:
+        key = (f"{name}-{self.token}", len(self.tasks))
+        self.tasks[key] = task
+        return key
+
+
+def run(function: Callable[..., Any], *arguments: Handle) -> Any:
+    """Run one task where its arguments are, and bring its result here."""
+    graph = Graph()
+    return graph.compute([graph.add(function, *arguments)])[0]
