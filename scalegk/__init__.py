@@ -1,36 +1,53 @@
 """Kernel-based whole-genome prediction: GBLUP and RKHS regression on Dask and sgkit."""
 
-from scalegk import kernels
-from scalegk.api.fit import fit
-from scalegk.api.genotypes import open_genotypes, write_genotypes
-from scalegk.api.kernel import kernel_matrix, write_kernel
-from scalegk.api.model import open_model
-from scalegk.api.phenotypes import add_phenotypes
-from scalegk.api.predict import predict
-from scalegk.api.simulate import simulate
-from scalegk.api.validate import cross_validate
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from scalegk.errors import ConvergenceError, InputError, NotPositiveDefiniteError, ResourceError, ScalegkError
-from scalegk.runtime.resources import Runtime
 from scalegk.variables import VERSION
+
+if TYPE_CHECKING:
+    from scalegk import kernels as kernels
+    from scalegk.api.fit import fit as fit
+    from scalegk.api.genotypes import open_genotypes as open_genotypes
+    from scalegk.api.genotypes import write_genotypes as write_genotypes
+    from scalegk.api.kernel import kernel_matrix as kernel_matrix
+    from scalegk.api.kernel import write_kernel as write_kernel
+    from scalegk.api.model import open_model as open_model
+    from scalegk.api.phenotypes import add_phenotypes as add_phenotypes
+    from scalegk.api.predict import predict as predict
+    from scalegk.api.simulate import simulate as simulate
+    from scalegk.api.validate import cross_validate as cross_validate
+    from scalegk.runtime.resources import Runtime as Runtime
 
 __version__ = VERSION
 
-__all__ = [
-    "ConvergenceError",
-    "InputError",
-    "NotPositiveDefiniteError",
-    "ResourceError",
-    "Runtime",
-    "ScalegkError",
-    "add_phenotypes",
-    "cross_validate",
-    "fit",
-    "kernel_matrix",
-    "kernels",
-    "open_genotypes",
-    "open_model",
-    "predict",
-    "simulate",
-    "write_genotypes",
-    "write_kernel",
-]
+# Imported on first use: a worker that only multiplies tiles should not pay for xarray and pandas.
+_HOMES = {
+    "Runtime": "runtime.resources",
+    "add_phenotypes": "api.phenotypes",
+    "cross_validate": "api.validate",
+    "fit": "api.fit",
+    "kernel_matrix": "api.kernel",
+    "open_genotypes": "api.genotypes",
+    "open_model": "api.model",
+    "predict": "api.predict",
+    "simulate": "api.simulate",
+    "write_genotypes": "api.genotypes",
+    "write_kernel": "api.kernel",
+}
+
+__all__ = ["ConvergenceError", "InputError", "NotPositiveDefiniteError", "ResourceError", "ScalegkError", "kernels"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "kernels":
+        return import_module("scalegk.kernels")
+    if name in _HOMES:
+        return getattr(import_module(f"scalegk.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'scalegk' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "__version__"])

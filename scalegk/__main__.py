@@ -1,4 +1,23 @@
-from scalegk.cli.main import main
+"""The entry point of the ``scalegk`` command."""
+
+import gc
+import signal
+
+
+def main() -> None:
+    # Imports make a million objects that live to the end. Left to the collector, they cost a second a run.
+    gc.disable()
+    from scalegk.cli.main import commands
+
+    gc.freeze()
+    gc.enable()
+    # A batch system ends a job with SIGTERM, which must clean up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        commands(prog_name="scalegk")
+    finally:
+        gc.freeze()
+
 
 if __name__ == "__main__":
     main()

@@ -70,7 +70,7 @@ class Table:
 
     def labels(self, name: str) -> Texts:
         """A column as text, with "" for missing."""
-        labels, typed = texts(self._values(name)), self.ds[name].attrs.get(AS_TYPED)
+        labels, typed = texts(self._values(name)), self.ds[name].attrs.get(AS_TYPED, "")
         return np.where(labels == "", "", texts(self._values(typed))) if typed in self.ds else labels
 
     def records(self, has_calls: Flags | None = None) -> tuple[Records, Flags]:

@@ -1,6 +1,5 @@
 """The ``scalegk`` command, and the exit status of each kind of failure."""
 
-import signal
 import sys
 from typing import Any
 
@@ -45,9 +44,3 @@ class _Commands(click.Group):
 @click.version_option(VERSION, prog_name="scalegk")
 def commands() -> None:
     """Kernel-based whole-genome prediction. Start with: scalegk demo"""
-
-
-def main() -> None:
-    # A batch system ends a job with SIGTERM, which must clean up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    commands(prog_name="scalegk")

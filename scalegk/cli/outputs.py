@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from scalegk.cli.terminal import Terminal
+from scalegk.formats.stored import write_model
 from scalegk.formats.table import write_table
 from scalegk.variables import METRICS
 
@@ -39,7 +40,7 @@ def write_fit(model: xr.Dataset, folder: Path) -> None:
     fixed = {"trait": "traits", "term": "terms", "estimate": "fixed", "se": "fixed_se"}
     write_table(folder / "fixed.csv", _long(model, fixed, model["fixed"].notnull()))
     write_predictions(model, folder)
-    model.to_zarr(folder / "model.zarr")
+    write_model(model, folder / "model.zarr")
 
 
 def write_validation(cv: xr.Dataset, folder: Path) -> None:

@@ -104,7 +104,7 @@ def variant_labels(ds: xr.Dataset) -> tuple[Texts, Texts, Texts]:
     if "variant_contig" in ds and "variant_position" in ds:
         positions = ds["variant_position"].values.tolist()
         pairs = zip(contig_labels(ds), positions, strict=True)
-        loci[:] = [f"{contig}:{position:.0f}" if position > 0 else "" for contig, position in pairs]
+        loci[:] = [f"{contig}:{position:.0f}" if position >= 0 else "" for contig, position in pairs]
     if "variant_allele" in ds:
         alleles = texts(ds["variant_allele"].transpose("variants", ...))
         alleles = np.frompyfunc(lambda allele: "" if allele in (".", "0") else allele.upper(), 1, 1)(alleles)

@@ -31,6 +31,11 @@ def require_whole_model(path: Path) -> None:
         zarr_io.require_complete(array, path)
 
 
+def write_model(model: xr.Dataset, path: Path) -> None:
+    """What ``model.to_zarr`` does, without the import of distributed that it would cost a small fit."""
+    zarr_io.write_dataset(model, path, {"samples": 4096, "records": 4096, "variants": 16384})
+
+
 def open_model(path: Path) -> xr.Dataset:
     require_whole_model(path)
     return xr.open_zarr(path, consolidated=False, chunks=None)

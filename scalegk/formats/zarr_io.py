@@ -23,7 +23,7 @@ def is_group(path: Path) -> bool:
     return (path / ".zgroup").is_file()
 
 
-def omits_zero_chunks(attributes: Mapping[Hashable, Any]) -> bool:
+def omits_zero_chunks(attributes: Mapping[Any, Any]) -> bool:
     """Whether bio2zarr 0.2 or later wrote the store. It leaves out all-zero chunks, yet sets no fill value."""
     version = re.match(r"bio2zarr-(\d+)\.(\d+)", str(attributes.get("source", "")))
     return version is not None and (int(version[1]), int(version[2])) >= (0, 2)

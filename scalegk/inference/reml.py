@@ -197,7 +197,7 @@ def _climb(likelihood: _Likelihood, point: _Point, lower: Floats, unit: Floats) 
             length = np.sqrt(abs(step @ information @ step))
             landing = np.any((step <= lower - current) & (step < 0))
             held_back = np.any((step <= floor - current) & (floor > lower))
-            tolerance = _ROUGH_TOLERANCE if point.value_error else _TOLERANCE
+            tolerance = _ROUGH_TOLERANCE if point.score_covariance.any() else _TOLERANCE
             if length < tolerance and not (landing or held_back):
                 return point
             trial = _search(likelihood, point, step, floor, length, tolerance)
@@ -223,8 +223,10 @@ def _search(
         moved = step / 2**halvings
         trial = likelihood(np.where(moved <= floor - point.variances, floor, point.variances + moved))
         gain = trial.value - point.value
-        # Where the gain is lost in the error of ℓ, the scores at the two ends give it more exactly.
-        if abs(gain) < 3 * point.value_error + 1e-6:
+        # Within the Monte Carlo or rounding error, ℓ and the scores may disagree. The root of the scores is
+        # what we seek, so they judge the step.
+        noise = point.value_error + trial.value_error + np.sqrt(abs(moved @ point.score_covariance @ moved))
+        if abs(gain) < 4 * noise + 1e-6:
             gain = (point.score + trial.score) @ moved / 2
         if gain > 0 or length < tolerance:
             return trial

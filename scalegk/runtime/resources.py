@@ -81,10 +81,10 @@ class Runtime:
             # Dask's threads are the parallelism: a threaded BLAS under each would oversubscribe the cores.
             stack.enter_context(threadpool_limits(1, user_api="blas"))
             stack.callback(reporting.listener.reset, reporting.listener.set(self.progress))
-            # The only arrays in our graphs are blocks of vectors, and they have to travel.
-            settings: dict[str, object] = {"distributed.admin.large-graph-warning-threshold": "2GB"}
             if active_client() is None:
-                settings |= {"scheduler": dask.config.get("scheduler", "threads"), "num_workers": self._threads}
+                settings = {"scheduler": dask.config.get("scheduler", "threads"), "num_workers": self._threads}
+            else:  # The only arrays in our graphs are blocks of vectors, and they have to travel.
+                settings = {"distributed.admin.large-graph-warning-threshold": "2GB"}
             stack.enter_context(dask.config.set(settings))
             yield
 

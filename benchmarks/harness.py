@@ -1,0 +1,81 @@
+"""Time whole processes side by side, and measure their peak memory."""
+
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+SCALEGK = [sys.executable, "-m", "scalegk"]
+
+# The first two hold BLAS to an old CPU, and the third makes every import compile its source.
+_UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _UNSET}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Wall time; the peak of the summed resident memory of a process and its children; and what it printed."""
+
+    seconds: float
+    memory: int
+    output: str
+
+
+def measure(command: Sequence[object], watch: Callable[[], None] = lambda: None) -> Measurement:
+    """Run `command` to its end, sampling its memory and calling `watch` ten times a second."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen([str(part) for part in command], env=ENVIRONMENT, stdout=subprocess.PIPE, text=True)
+    while True:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
+        watch()
+        with suppress(subprocess.TimeoutExpired):
+            output = process.communicate(timeout=0.1)[0]
+            break
+    if process.returncode:
+        raise SystemExit(f"Exit status {process.returncode} from {command}")
+    return Measurement(time.perf_counter() - started, peak, output)
+
+
+def compare(commands: Mapping[str, Sequence[object]], runs: int, reset: Callable[[str], None]) -> dict[str, float]:
+    """Run the commands in turn, after one round to warm caches, and print and return each one's median time."""
+    results: dict[str, list[Measurement]] = {name: [] for name in commands}
+    for _ in range(runs + 1):
+        for name, command in commands.items():
+            reset(name)
+            results[name].append(measure(command))
+    medians = {}
+    for name, (_, *timed) in results.items():
+        seconds = [result.seconds for result in timed]
+        medians[name] = statistics.median(seconds)
+        memory = max(result.memory for result in timed) / 1e9
+        print(f"{name:<34}{medians[name]:7.2f} s  ({min(seconds):.2f} to {max(seconds):.2f})  {memory:5.2f} GB")
+    return medians
+
+
+def simulated(folder: Path, *options: object) -> Path:
+    """Simulate a cohort into `folder`, unless it is there from an earlier run."""
+    if not folder.exists():
+        measure([*SCALEGK, "simulate", *options, "--out", folder, "--quiet"])
+    return folder
+
+
+def has_wide_popcount() -> bool:
+    from llvmlite.binding import get_host_cpu_features
+
+    return bool(get_host_cpu_features().get("avx512vpopcntdq"))
+
+
+def describe_machine() -> str:
+    from llvmlite.binding import get_host_cpu_name
+
+    popcount = "with" if has_wide_popcount() else "without"
+    return f"{get_host_cpu_name()} ({platform.machine()}), {os.cpu_count()} cores, {popcount} AVX-512 popcount"

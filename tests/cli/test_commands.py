@@ -1,0 +1,156 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+from tests import builders
+from tests.reference import dense
+
+X = builders.dosages(70, 200, 0.02)
+Y = builders.trait(X, {"additive": 1})
+FIT = ["fit", "x.bed", "--pheno", "y.csv", "--trait", "y"]
+SCALEGK = [sys.executable, "-m", "scalegk"]
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    builders.write_bed(tmp_path / "x.bed", X)
+    builders.write_table(tmp_path / "y.csv", builders.ids(70), {"y": Y, "sex": ["f", "m"] * 35})
+
+
+def header(path):
+    return ",".join(pd.read_csv(path).columns)
+
+
+def test_fit_then_predict_from_another_folder(cli, tmp_path, monkeypatch):
+    result = cli(*FIT, "--factor", "sex", "--out", "fit")
+    assert "additive" in result.stdout
+    assert sorted(os.listdir("fit")) == ["fixed.csv", "model.zarr", "predictions.csv", "run.log", "variance.csv"]
+    assert header("fit/variance.csv").startswith("trait,component,variance,se,share,share_se")
+    assert header("fit/predictions.csv") == "id,trait,genetic_value,se,reliability,breeding_value"
+    assert pd.read_csv("fit/fixed.csv").term.tolist() == ["intercept", "sex=m"]
+    assert all(word in (tmp_path / "fit/run.log").read_text() for word in ("Versions", "Plan", "seed 0", "70 records"))
+    monkeypatch.chdir("fit")
+    assert not cli("predict", "model.zarr", "../x.bed", "--out", "again", "--quiet").output
+    pd.testing.assert_frame_equal(pd.read_csv("again/predictions.csv"), pd.read_csv("predictions.csv"), rtol=1e-9)
+
+
+def test_cv_outputs(cli):
+    cli("cv", *FIT[1:], "--folds", 3, "--repeats", 2, "--out", "cv")
+    assert header("cv/cv_predictions.csv").startswith("id,trait,repeat,fold,observed,predicted")
+    metrics, records = pd.read_csv("cv/cv.csv"), pd.read_csv("cv/cv_predictions.csv")
+    assert metrics.fold.tolist() == ["1", "2", "3"] * 2 + ["pooled"] * 2
+    second = records[records.repeat == 2]
+    assert_allclose(second.observed, Y)
+    assert metrics.r.iloc[-1] == pytest.approx(second.observed.corr(second.predicted))
+
+
+def test_kernel_files(cli):
+    expected = dense.kernel("gaussian:h=2*additive", X)
+    for name in ("K.zarr", "K.grm.bin"):
+        cli("kernel", "x.bed", "--kernel", "gaussian:h=2*additive", "--tile-size", 27, "--out", name)
+    stored = xr.open_zarr("K.zarr")
+    assert stored.attrs["scalegk_format_version"] == 1
+    assert_allclose(stored["kernel"], expected, atol=1e-12)
+    assert_allclose(np.fromfile("K.grm.bin", "<f4"), expected[np.tril_indices(70)], atol=1e-6)
+    assert os.path.getsize("K.grm.N.bin") == os.path.getsize("K.grm.bin")
+    assert pd.read_csv("K.grm.id", sep="\t", header=None)[1].tolist() == stored["sample_id"].values.tolist()
+
+
+@pytest.mark.parametrize("ending", ["vcz", "bed"])
+def test_simulate_writes_what_fit_reads(ending, cli):
+    cli("simulate", "--samples", 301, "--variants", 500, "--additive", 0.8, "--format", ending, "--out", "sim")
+    cli("fit", f"sim/genotypes.{ending}", "--pheno", "sim/phenotypes.csv", "--trait", "trait", "--out", "fit")
+    assert pd.read_csv("fit/predictions.csv").genetic_value.corr(pd.read_csv("sim/phenotypes.csv").trait_genetic) > 0.85
+
+
+def test_the_demo_keeps_a_model_that_works(cli):
+    assert "cross-validation" in cli("demo", "--out", "demo").stdout
+    cli("predict", "demo/model.zarr", "demo/candidates.vcz", "--out", "again")
+    pd.testing.assert_frame_equal(pd.read_csv("again/predictions.csv"), pd.read_csv("demo/candidates.csv"))
+
+
+def test_ids_and_traits_stay_text(cli, tmp_path):
+    names = ["=1+1", "@x", "-a", "007", *builders.ids(66)]
+    builders.write_bed(tmp_path / "x.bed", X, iid=names)
+    builders.write_table(tmp_path / "y.csv", names, {"+y": Y})
+    cli(*FIT[:-1], "+y", "--out", "fit")
+    written = pd.read_csv("fit/predictions.csv", dtype=str)
+    assert (written.id[:4].tolist(), written.trait[0]) == (["'=1+1", "'@x", "'-a", "007"], "'+y")
+    again = cli("fit", "x.bed", "--pheno", "fit/predictions.csv", "--trait", "se", "--out", "again")
+    assert "no genotypes" not in again.stderr
+
+
+def test_results_are_not_overwritten_unasked(cli, tmp_path):
+    cli(*FIT, "--out", "fit")
+    before = (tmp_path / "fit/variance.csv").read_text()
+    assert "--overwrite" in cli(*FIT, "--kernel", "gaussian", "--out", "fit", status=2).stderr
+    cli(*FIT, "--covariate", "sex", "--out", "fit", "--overwrite", status=2)
+    assert (tmp_path / "fit/variance.csv").read_text() == before
+    cli(*FIT, "--kernel", "gaussian", "--out", "fit", "--overwrite")
+    assert "gaussian" in (tmp_path / "fit/variance.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "options", "cause"),
+    [
+        ("y.csv", lambda data: data.replace(b"\ns", b"\nL"), [], "None of the 70 ids in y.csv is in the genotypes"),
+        ("x.bed", lambda data: data[:1000], [], "has 1000 bytes"),
+        ("y.csv", lambda data: data + b"s3,heavy,f\n", [], "y.csv, row 72, column 'y': 'heavy'"),
+        ("y.csv", bytes, ["--kernel", "rbf"], "Unknown kernel 'rbf'"),
+        ("y.csv", bytes, ["--trait", "milk"], "no column 'milk'"),
+        ("y.csv", bytes, ["--factor", "herd"], "no column 'herd'"),
+        ("y.csv", bytes, ["--covariate", "sex"], "is a factor, not a covariate"),
+        ("y.csv", bytes, ["--pheno", "absent.csv"], "absent.csv: No such file"),
+        ("y.csv", bytes, ["--memory", "lots"], "amount of memory"),
+        ("y.csv", bytes, ["--memory", "1MB"], "would help"),
+        ("y.csv", bytes, ["--scheduler", "absent.json"], "neither a scheduler file nor an address"),
+    ],
+)
+@pytest.mark.parametrize("command", ["fit", "cv"])
+def test_bad_input_exits_2_and_writes_nothing(command, file, change, options, cause, cli, tmp_path):
+    (tmp_path / file).write_bytes(change((tmp_path / file).read_bytes()))
+    before = sorted(os.listdir())
+    assert cause in cli(command, *FIT[1:], *options, "--out", "out", status=2).stderr
+    assert sorted(os.listdir()) == before
+
+
+def test_a_local_cluster_and_a_running_one_give_the_same_fit(cli, two_processes):
+    cli(*FIT, "--out", "threads")
+    for name, option in (("local", ["--workers", "2"]), ("joined", ["--scheduler", two_processes.scheduler.address])):
+        done = subprocess.run(
+            [*SCALEGK, *FIT, *option, "--tile-size", "32", "--out", name], capture_output=True, text=True
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        pd.testing.assert_frame_equal(pd.read_csv(f"{name}/predictions.csv"), pd.read_csv("threads/predictions.csv"))
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_nothing(stop, tmp_path):
+    before = sorted(os.listdir())
+    command = [*SCALEGK, "cv", *FIT[1:], "--repeats", "2000", "--out", "out"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while not any("Kernels" in log.read_text() for log in tmp_path.glob(".*/new/run.log")):
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(stop)
+        assert process.communicate()[1] == "Interrupted. No result was written.\n"
+    assert process.returncode == 130
+    assert sorted(os.listdir()) == before
+
+
+def test_a_small_fit_imports_nothing_heavy():
+    code = (
+        "import sys; from scalegk.cli.main import commands;"
+        f"commands({[*FIT, '--out', 'out', '--quiet']}, standalone_mode=False);"
+        "print(*sorted({'sgkit', 'distributed', 'sklearn', 'rich'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"

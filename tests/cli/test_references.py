@@ -1,0 +1,114 @@
+"""The command line, with default settings, against other programs' answers on real data."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+ENVIRONMENTS = ["env1", "env2", "env4", "env5"]
+TRAITS = [word for name in ENVIRONMENTS for word in ("--trait", name)]
+WHEAT_KERNELS = [("additive", "linear"), ("gaussian", "gaussian")]
+
+
+def table(path):
+    return pd.read_csv(path, dtype={"id": str, "fold": str})
+
+
+def reference(folder):
+    return json.loads((folder / "reference.json").read_text())
+
+
+def assert_matches_rrblup(out, trait, folder, answer):
+    variance, fixed, found = (table(out / f"{name}.csv") for name in ("variance", "fixed", "predictions"))
+    assert_allclose(variance[variance.trait == trait].variance, [answer["var_u"], answer["var_e"]], rtol=1e-4)
+    assert_allclose(fixed[fixed.trait == trait][["estimate", "se"]].T, [answer["beta"], answer["beta_se"]], atol=1e-4)
+    found, expected = found[found.trait == trait], table(folder / answer["blup_file"])
+    assert found.id.tolist() == expected.id.tolist()
+    assert_allclose(found[["genetic_value", "se"]], expected[["u", "se"]], rtol=0, atol=1e-4 * expected.u.std())
+
+
+@pytest.mark.parametrize(("kernel", "name"), WHEAT_KERNELS)
+def test_wheat_fit(kernel, name, data, cli, tmp_path):
+    wheat = data / "wheat"
+    cli(
+        "fit",
+        wheat / "markers.csv",
+        "--pheno",
+        wheat / "phenotypes.csv",
+        *TRAITS,
+        "--kernel",
+        kernel,
+        "--out",
+        tmp_path,
+    )
+    for trait in ENVIRONMENTS:
+        assert_matches_rrblup(tmp_path, trait, wheat, reference(wheat)["reml"][f"{trait}_{name}"])
+
+
+@pytest.mark.parametrize(("kernel", "name"), WHEAT_KERNELS)
+def test_wheat_published_folds(kernel, name, data, cli, tmp_path):
+    wheat = data / "wheat"
+    tables = ["--pheno", wheat / "phenotypes.csv", "--pheno", wheat / "folds.csv", "--fold-column", "fold"]
+    cli("cv", wheat / "markers.csv", *tables, *TRAITS, "--kernel", kernel, "--out", tmp_path)
+    metrics, found = table(tmp_path / "cv.csv"), table(tmp_path / "cv_predictions.csv")
+    published = {"additive": [0.503, 0.466, 0.376, 0.462], "gaussian": [0.575, 0.473, 0.434, 0.526]}
+    assert metrics[metrics.fold == "pooled"].r.round(3).tolist() == published[kernel]
+    for trait in ENVIRONMENTS:
+        answer = reference(wheat)["cv"]["results"][f"{trait}_{name}"]
+        assert_allclose(metrics[metrics.trait == trait].r, [*answer["r_by_fold"], answer["r_pooled"]], atol=1e-4)
+        expected = table(wheat / "answers" / "cv_predictions.csv")[f"{trait}_{name}"]
+        assert_allclose(found[found.trait == trait].predicted, expected, atol=1e-4)
+
+
+def fit_mice(cli, mice, out, *options):
+    cli("fit", mice / "mouse_hs1940.bed", "--pheno", mice / "phenotypes.csv", "--trait", "CD8", *options, "--out", out)
+    return table(out / "variance.csv")
+
+
+def test_mice_gblup(data, cli, tmp_path):
+    mice = data / "mice"
+    variance = fit_mice(cli, mice, tmp_path)
+    assert_matches_rrblup(tmp_path, "CD8", mice, reference(mice)["reml"]["CD8"])
+    assert variance.share[0] == pytest.approx(reference(mice)["gemma"]["CD8"]["pve"], abs=2e-6)
+
+
+@pytest.mark.parametrize(("name", "count"), [("CD8_G_D", 2), ("CD8_G_D_GxD", 3)])
+def test_mice_reach_gastons_optimum_from_the_default_start(name, count, data, cli, tmp_path):
+    mice, specs = data / "mice", ["additive", "dominance", "additive*dominance"][:count]
+    answer = reference(mice)["multi_kernel"][name]
+    variance = fit_mice(cli, mice, tmp_path, *(word for spec in specs for word in ("--kernel", spec)))
+    assert variance.component.tolist() == [*specs, "residual"]
+    assert_allclose(variance.variance, [*answer["var"].values(), answer["var_e"]], rtol=1e-5)
+    expected, found = table(mice / answer["blup_file"]), table(tmp_path / "predictions.csv").set_index("id")
+    assert_allclose(found.genetic_value[expected.id], expected.u_total, atol=1e-5)
+    likelihood = xr.open_zarr(tmp_path / "model.zarr")["log_likelihood"].values[0]
+    assert likelihood + 1409 * np.log(2 * np.pi) / 2 == pytest.approx(answer["loglik"], abs=1e-6)
+
+
+def test_mice_by_stochastic_reml(data, cli, tmp_path):
+    answer = reference(data / "mice")["reml"]["CD8"]
+    variance = fit_mice(cli, data / "mice", tmp_path, "--solver", "cg", "--no-reliability")
+    assert np.all((variance.mc_error > 0) & (variance.mc_error < 0.15 * variance.se))
+    assert np.all(np.abs(variance.variance - [answer["var_u"], answer["var_e"]]) < 4 * variance.mc_error)
+
+
+@pytest.mark.parametrize(
+    ("genotypes", "kernel", "name"),
+    [
+        ("mice/mouse_hs1940.bed", "additive", "G"),
+        ("mice/mouse_hs1940.bed", "dominance", "D"),
+        ("wheat/markers.csv", "additive", "linear"),
+        ("wheat/markers.csv", "gaussian", "gaussian"),
+    ],
+)
+def test_kernels(genotypes, kernel, name, data, cli, tmp_path):
+    answer = reference((data / genotypes).parent)["kernels"][name]
+    cli("kernel", data / genotypes, "--kernel", kernel, "--out", tmp_path / "K.zarr")
+    stored = xr.open_zarr(tmp_path / "K.zarr")
+    k, ids = stored["kernel"].values, stored["sample_id"].values.tolist()
+    assert_allclose([np.trace(k), np.sum(k**2)], [answer["trace"], answer["sum_of_squares"]], rtol=1e-11)
+    for entry in answer["entries"]:
+        assert k[ids.index(entry["id1"]), ids.index(entry["id2"])] == pytest.approx(entry["value"], abs=1e-11)

@@ -1,0 +1,56 @@
+import logging
+import os
+from pathlib import Path
+
+import dask
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from scalegk.cli.main import commands
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Real data with other programs' answers. They are GPL, so they lie outside the project."""
+    folder = Path(os.environ.get("SCALEGK_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("The reference data are absent: set SCALEGK_TEST_DATA.")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def two_processes():
+    from distributed import Client, LocalCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=logging.CRITICAL, **local) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def scheduler(request):
+    """Run the test on Dask's threaded scheduler, and again on a real cluster of two processes."""
+    if request.param == "threads":
+        yield request.param
+    else:
+        with dask.config.set(scheduler=request.getfixturevalue("two_processes")):
+            yield request.param
+
+
+@pytest.fixture
+def cli():
+    """Run the command line in this process, and check its exit status."""
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(commands, [str(argument) for argument in arguments], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run

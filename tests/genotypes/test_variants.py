@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from scalegk.genotypes import variants as v
+
+
+def table(*rows):
+    """Each row is "name locus alleles", with - for unknown."""
+    cells = [["" if cell == "-" else cell for cell in row.split()] for row in rows]
+    width = max(map(len, cells))
+    array = np.array([row + [""] * (width - len(row)) for row in cells], object)
+    return v.Variants(array[:, 0], array[:, 1], array[:, 2:])
+
+
+@pytest.mark.parametrize(
+    ("theirs", "outcome", "counted"),
+    [
+        ("A G", v.SAME, [False, True]),
+        ("G A", v.SWAPPED, [True, False]),
+        ("T C", v.OTHER_STRAND, [False, True]),
+        ("C T", v.OTHER_STRAND, [True, False]),
+        ("A -", v.SAME, [False, True]),
+        ("G -", v.SWAPPED, [True, False]),
+        ("- A", v.SWAPPED, [True, False]),
+        ("A A", v.SAME, [False, False]),
+        ("G G", v.SWAPPED, [True, True]),
+        ("G T A", v.SWAPPED, [True, True, False]),
+        ("- -", v.UNNAMED, [False, True]),
+    ],
+)
+def test_alleles_are_matched_by_name(theirs, outcome, counted):
+    found = v.match(table("m 1:5 A G"), table(f"m 1:5 {theirs}"))
+    assert (found.chosen.tolist(), found.outcome.tolist(), found.counted.tolist()) == ([0], [outcome], [counted])
+
+
+@pytest.mark.parametrize("theirs", ["A C", "G T", "AT G"])
+def test_other_alleles_count_as_missing(theirs):
+    found = v.match(table("m 1:5 A G"), table(f"m 1:5 {theirs}"))
+    assert (found.chosen.tolist(), found.outcome.tolist()) == ([-1], [v.CONFLICT])
+
+
+def test_palindromes_match_by_name_unless_other_markers_show_strand_flips():
+    model = table("a - A T", "b - A G")
+    assert v.match(model, table("a - T A", "b - G A")).outcome.tolist() == [v.SWAPPED, v.SWAPPED]
+    flipped = v.match(model, table("a - T A", "b - T C"))
+    assert (flipped.outcome.tolist(), flipped.chosen.tolist()) == ([v.AMBIGUOUS, v.OTHER_STRAND], [-1, 1])
+
+
+def test_position_serves_only_where_a_name_is_lacking():
+    model = table("a 1:5 A G", "- 1:9 A G", "c 1:20 A G", "- 1:30 A G", "- 1:30 A C")
+    file = table("- 1:30 C A", "z 1:20 A G", "y chr1:9 A G", "- 1:5 A G", "- 1:30 A G")
+    assert v.match(model, file).chosen.tolist() == [3, 2, -1, 4, 0]
+
+
+def test_a_repeated_name_is_never_matched_by_guess():
+    model = table("a - A G", "a - A G", "b - A G")
+    assert v.match(model, table("b - A G", "a - A G", "a - A G")).chosen.tolist() == [-1, -1, 0]
+    assert v.match(model, model).chosen.tolist() == [0, 1, 2]

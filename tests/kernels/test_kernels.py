@@ -1,0 +1,142 @@
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import scalegk as sk
+from scalegk.genotypes import source
+from scalegk.kernels.spec import named
+from tests import builders
+from tests.reference import dense
+
+SPECS = ["additive", "dominance", "gaussian", "gaussian:h=2.5", "additive*dominance", "gaussian*additive*additive"]
+
+
+def matrices(ds, specs, tile_size=None):
+    return sk.kernel_matrix(ds, kernels=specs, runtime=sk.Runtime(tile_size=tile_size)).compute()
+
+
+@given(
+    st.integers(8, 80), st.integers(20, 300), st.sampled_from([0, 0.02, 0.4]), st.integers(5, 90), st.integers(0, 99)
+)
+def test_kernels_equal_their_formulas_under_mean_imputation(samples, markers, missing, tile_size, seed):
+    x = builders.dosages(samples, markers, missing, seed)
+    x[:, 0], x[:, 1], x[:, 2] = np.nan, 0, 2
+    found = matrices(builders.dataset(x), SPECS, tile_size)
+    for spec in SPECS:
+        assert_allclose(found[spec], dense.kernel(spec, x), atol=1e-11)
+        assert np.array_equal(found[spec], found[spec].T)
+
+
+@pytest.mark.parametrize("variable", ["call_genotype", "call_dosage"])
+@pytest.mark.parametrize(
+    "chunks", [None, {"variants": 7, "samples": 11}, {"variants": (3, 140, 7), "samples": (50, 3)}]
+)
+def test_any_chunking_and_many_blocks_of_markers(variable, chunks, scheduler, monkeypatch):
+    monkeypatch.setattr(source, "_BLOCK_CALLS", 17 * 64)
+    x = builders.dosages(53, 150, 0.05)
+    ds = builders.dataset(x, variable)
+    found = matrices(ds if chunks is None else ds.chunk(chunks).transpose("samples", ...), SPECS[:3], 17)
+    for spec in SPECS[:3]:
+        assert_allclose(found[spec], dense.kernel(spec, x), atol=1e-12)
+
+
+@pytest.mark.parametrize("fractional", [np.s_[:, :], np.s_[3, 1500]], ids=["all", "one call"])
+def test_fractional_dosages_alone_or_among_hard_calls(fractional, monkeypatch):
+    monkeypatch.setattr(source, "_BLOCK_CALLS", 17 * 512)
+    x = builders.dosages(41, 2100, 0.05)
+    x[3, 1500] = 1
+    x[fractional] = x[fractional] * 0.9 + 0.03
+    found = matrices(builders.dataset(x, "call_dosage"), ["additive", "gaussian"], 17)
+    for spec in found:
+        assert_allclose(found[spec], dense.kernel(spec, x), atol=1e-12)
+
+
+def test_tetraploid_calls():
+    alleles = np.random.default_rng(0).choice([-1, 0, 1], (60, 30, 4), p=[0.01, 0.6, 0.39]).astype(np.int8)
+    ds = builders.dataset(np.zeros((30, 60))).drop_vars("call_genotype")
+    ds["call_genotype"] = ("variants", "samples", "ploidy"), alleles
+    x = np.where((alleles < 0).any(axis=2), np.nan, alleles.sum(axis=2)).T
+    assert_allclose(sk.kernel_matrix(ds), dense.kernel("additive", x, ploidy=4), atol=1e-12)
+    with pytest.raises(sk.InputError, match="polyploid"):
+        sk.kernel_matrix(ds, kernel="dominance").compute()
+
+
+def test_allele_indexes_are_not_summed():
+    """Any allele but the first counts once; a half-missing call is missing; a haploid call counts twice."""
+    x = builders.dosages(20, 30)
+    ds = builders.dataset(x).drop_vars("variant_allele")
+    ds["variant_allele"] = ("variants", "alleles"), np.tile(["A", "G", "T"], (30, 1))
+    cases = [((2, 2), 2), ((0, 2), 1), ((1, 2), 2), ((1, -1), np.nan), ((-1, 0), np.nan), ((1, -2), 2), ((0, -2), 0)]
+    for sample, (call, dosage) in enumerate(cases):
+        ds["call_genotype"].values[4, sample], x[sample, 4] = call, dosage
+    assert_allclose(sk.kernel_matrix(ds), dense.kernel("additive", x), atol=1e-12)
+
+
+def test_a_dosage_mask_is_honoured():
+    x = builders.dosages(20, 30, 0.1)
+    ds = builders.dataset(np.nan_to_num(x, nan=-2).astype(int), "call_dosage")
+    with pytest.raises(sk.InputError, match=r"sample 's\d+' at variant 'm\d+' holds -2"):
+        sk.kernel_matrix(ds).compute()
+    ds["call_dosage_mask"] = ds["call_dosage"] < 0
+    assert_allclose(sk.kernel_matrix(ds), dense.kernel("additive", x), atol=1e-12)
+
+
+def test_the_matrix_is_lazy_and_all_kernels_share_one_read():
+    ds, reads = builders.dataset(builders.dosages(40, 90)).chunk(variants=30, samples=25), []
+    calls = ds["call_genotype"].data
+    ds["call_genotype"].data = calls.map_blocks(lambda block: reads.append(1) or block, meta=calls._meta)
+    found = sk.kernel_matrix(ds, kernels=SPECS, runtime=sk.Runtime(tile_size=16))
+    assert isinstance(found["additive"].data, da.Array)
+    assert found["additive"].dims == ("samples_0", "samples_1")
+    assert not reads
+    dask.compute(found)
+    assert len(reads) == calls.npartitions
+    reads.clear()
+    ds["y"], ds["z"] = (("samples", values) for values in np.random.default_rng(0).standard_normal((2, 40)))
+    sk.fit(ds, traits=["y", "z"], kernels=SPECS[:3], runtime=sk.Runtime(tile_size=16))
+    assert len(reads) == calls.npartitions
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [(lambda x: x * 0.9, "fractional"), (lambda x: 2.0 * (x > 0), "no heterozygous call")]
+)
+def test_dominance_names_why_it_is_undefined(change, cause):
+    with pytest.raises(sk.InputError, match=cause):
+        sk.kernel_matrix(
+            builders.dataset(change(builders.dosages(20, 30)), "call_dosage"), kernel="dominance"
+        ).compute()
+
+
+def test_genotypes_that_do_not_vary_are_refused():
+    with pytest.raises(sk.InputError, match="None of the 5 markers varies"):
+        sk.kernel_matrix(builders.dataset(np.ones((9, 5)))).compute()
+
+
+def test_specs_and_recipes_are_the_same_values():
+    a, g = sk.kernels.additive(), sk.kernels.gaussian(h=2)
+    assert sk.kernels.parse("additive * gaussian: h=2.0") == a * g
+    assert list(named([a * g, "gaussian:h=1.0"])) == ["additive*gaussian:h=2", "gaussian:h=1.0"]
+
+
+@pytest.mark.parametrize(
+    ("specs", "cause"),
+    [
+        ("linear", "Unknown kernel 'linear'.*'additive'"),
+        ("additive*", "Unknown kernel ''"),
+        ("gaussian:theta=1", "no parameter 'theta'.*'h'"),
+        ("gaussian:h=wide", "needs a number"),
+        ("gaussian:h=0", "positive"),
+        ("gaussian:h=nan", "positive"),
+        (["gaussian", "gaussian:h=1"], "are the same"),
+        (["additive*dominance", "dominance*additive"], "are the same"),
+        ({"residual": "additive"}, "reserved"),
+        ([], "No kernel"),
+    ],
+)
+def test_bad_specs(specs, cause):
+    with pytest.raises(sk.InputError, match=cause):
+        named(specs)

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from scalegk.errors import ConvergenceError, NotPositiveDefiniteError
+from scalegk.linalg.cg import conjugate_gradient
+from scalegk.linalg.cholesky import cholesky
+from tests.builders import ids
+from tests.linalg.matrices import operator
+
+
+def definite(size, seed=0):
+    root = np.random.default_rng(seed).standard_normal((size, size + 3))
+    return root @ root.T / size + 0.1 * np.eye(size)
+
+
+@given(st.integers(1, 61), st.integers(3, 70))
+def test_factor_solve_and_logdet_with_ragged_tiles(size, tile_size):
+    a, b = definite(size), np.random.default_rng(1).standard_normal((size, 3))
+    factor = cholesky(operator(a, tile_size), ids(size))
+    assert_allclose(factor.solve(b), np.linalg.solve(a, b), atol=1e-11)
+    assert factor.logdet() == pytest.approx(np.linalg.slogdet(a)[1], abs=1e-10)
+
+
+@pytest.mark.parametrize("value", [-1.0, np.nan, np.inf])
+@pytest.mark.parametrize("row", [0, 17, 28])
+def test_failure_names_the_sample(value, row, scheduler):
+    a = definite(29)
+    a[row, row] = value
+    with pytest.raises(NotPositiveDefiniteError, match=f"at sample 's{row}'"):
+        cholesky(operator(a, 8), ids(29))
+
+
+def test_nan_below_the_diagonal_does_not_pass_through():
+    a = definite(29)
+    a[20, 3] = a[3, 20] = np.nan
+    with pytest.raises(NotPositiveDefiniteError, match="at sample 's20'"):
+        cholesky(operator(a, 8), ids(29))
+
+
+def test_conjugate_gradient_and_its_quadrature():
+    a, b = definite(50), np.random.default_rng(1).standard_normal((50, 4))
+    b[:, 2] = 0
+    scale = a.diagonal()[:, None]
+    solution = conjugate_gradient(lambda x: a @ x, b, lambda x: x / scale, 1e-12)
+    assert_allclose(solution.x, np.linalg.solve(a, b), atol=1e-10)
+    z = np.sign(b[:, :2])
+    values, vectors = np.linalg.eigh(a / np.sqrt(scale * scale.T))
+    quadrature = conjugate_gradient(lambda x: a @ x, z * scale**0.5, lambda x: x / scale, 1e-10).log_quadrature()
+    assert_allclose(quadrature, np.log(values) @ (vectors.T @ z) ** 2, atol=1e-9)
+
+
+def test_conjugate_gradient_fails_loudly():
+    a, b = definite(50), np.ones((50, 1))
+    with pytest.raises(ConvergenceError, match="in 3 steps"):
+        conjugate_gradient(lambda x: a @ x, b, np.copy, 1e-12, most_steps=3)
+    with pytest.raises(NotPositiveDefiniteError):
+        conjugate_gradient(lambda x: (a - np.eye(50)) @ x, b, np.copy, 1e-12)

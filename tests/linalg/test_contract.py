@@ -1,0 +1,93 @@
+"""Every solver gives the dense answers, with one tile or many, on threads or on a cluster."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import scalegk as sk
+from scalegk.linalg.operators import Covariance, CrossCovariance, Identity, Mapped, RecordMap, SameSample
+from scalegk.linalg.solvers import CholeskySolver, IterativeSolver, SpectralSolver
+from tests import builders
+from tests.linalg.matrices import tiled
+from tests.reference import dense
+
+SAMPLES = 101  # a prime, so that the last tile is ragged
+SOLVERS = {"spectral": SpectralSolver, "cholesky": CholeskySolver, "cg": lambda c: IterativeSolver.start(c, 0)}
+CASES = [("spectral", 1), ("cholesky", 1), ("cholesky", 2), ("cg", 1), ("cg", 2)]
+
+
+@pytest.fixture(params=[SAMPLES, 37], ids=["one tile", "many tiles"])
+def tile_size(request):
+    return request.param
+
+
+@pytest.fixture(params=CASES, ids=lambda case: f"{case[0]}, {case[1]} kernels")
+def case(request):
+    solver, count = request.param
+    x = builders.dosages(SAMPLES, 200, 0.02)
+    specs = ["gaussian"] if count == 1 else ["additive", "dominance"]
+    return SimpleNamespace(solver=solver, x=x, specs=specs, kernels=[dense.kernel(spec, x) for spec in specs])
+
+
+def test_solver(case, tile_size, scheduler):
+    random, repeated = np.random.default_rng(0), len(case.specs) > 1
+    sample = np.sort(random.choice(SAMPLES, 150 if repeated else 83, replace=repeated))
+    kernels = [tiled(kernel, tile_size) for kernel in case.kernels]
+    records = RecordMap(sample, kernels[0].columns)
+    others = [*([SameSample(records)] if repeated else []), Identity(records.tiling)]
+    covariance = Covariance([*(Mapped(kernel, records) for kernel in kernels), *others], builders.ids(len(sample)))
+    terms = [kernel[np.ix_(sample, sample)] for kernel in [*case.kernels, *([np.eye(SAMPLES)] if repeated else [])]]
+    terms.append(np.eye(len(sample)))
+    variances = random.uniform(0.3, 1, len(terms))
+    v, block = dense.covariance(variances, terms), random.standard_normal((len(sample), 3))
+
+    inverse = SOLVERS[case.solver](covariance).invert(variances)
+    assert_allclose(covariance.at(variances).matmul(block), v @ block, atol=1e-11)
+    assert_allclose(covariance.at(variances).diagonal(), v.diagonal(), atol=1e-12)
+    assert_allclose(inverse.solve(block), np.linalg.solve(v, block), atol=1e-8)
+    removed = block / 20
+    traces = [np.sum((np.linalg.inv(v) - removed @ removed.T) * term) for term in terms]
+    for estimate, expected in ((inverse.logdet(), np.linalg.slogdet(v)[1]), (inverse.traces(removed), traces)):
+        assert np.all((estimate.error > 0) == (case.solver == "cg"))
+        assert np.all(np.abs(estimate.value - expected) < 4 * estimate.error + 1e-9)
+    genetic = variances[: len(kernels)]
+    c = dense.covariance(genetic, case.kernels)[sample]
+    forms = inverse.quadratic_forms(CrossCovariance(genetic, kernels, records))
+    assert_allclose(forms, np.sum(c * np.linalg.solve(v, c), axis=0), atol=1e-9)
+
+
+def test_fit(case, tile_size, scheduler):
+    random = np.random.default_rng(1)
+    age, herd = random.normal(40, 5, SAMPLES), random.integers(1, 4, SAMPLES)
+    y = builders.trait(case.x, dict.fromkeys(case.specs, 0.8), seed=3) + 0.1 * age + herd
+    y[::9] = np.nan
+    ds = builders.dataset(case.x, y=y, age=age, herd=herd)
+    options = {
+        "covariates": "age",
+        "factors": "herd",
+        "solver": case.solver,
+        "runtime": sk.Runtime(tile_size=tile_size),
+    }
+    model = sk.fit(ds, traits="y", kernels=case.specs, **options).sel(traits="y")
+
+    sample = np.flatnonzero(~np.isnan(y))
+    y, f = y[sample], np.column_stack([np.ones(SAMPLES), age, herd == 2, herd == 3])[sample]
+    terms = [*(kernel[np.ix_(sample, sample)] for kernel in case.kernels), np.eye(len(y))]
+    variances, noise = model["variance"].values, model["variance_mc_error"].values
+    assert not model["on_boundary"].any()
+    assert np.all((noise > 0) == (case.solver == "cg"))
+    assert np.all(noise <= 0.15 * model["variance_se"])
+    assert np.all(np.abs(variances - dense.reml(terms, f, y)) < 4 * noise + 2e-6)
+
+    # All the rest is exact at the variances that were found.
+    gap = model["log_likelihood"] - dense.log_likelihood(variances, terms, f, y)
+    assert abs(gap) < 4 * model["log_likelihood_mc_error"] + 1e-8
+    information = dense.average_information(variances, terms, f, y)
+    assert_allclose(model["variance_se"], np.sqrt(np.linalg.inv(information).diagonal()), rtol=1e-6)
+    v = dense.covariance(variances, terms)
+    fixed = model.sel(terms=["intercept", "age", "herd=2", "herd=3"])
+    assert_allclose([fixed["fixed"], fixed["fixed_se"]], dense.fixed_effects(v, f, y), atol=1e-7)
+    expected = dense.blup(dense.covariance(variances[:-1], case.kernels), v, sample, f, y)
+    assert_allclose([model[name] for name in ("genetic_value", "se", "reliability")], expected, atol=1e-7)

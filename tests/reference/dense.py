@@ -1,0 +1,80 @@
+"""Dense formulas, written straight from their definitions. They share no code with scalegk.
+
+Genotypes here are (samples, markers) dosages with NaN for missing.
+"""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist, pdist
+
+
+def means(x):
+    return np.nansum(x, axis=0) / np.maximum(np.sum(~np.isnan(x), axis=0), 1)
+
+
+def kernel(spec, x, rows=None, columns=None, ploidy=2):
+    """The kernel learnt from `x`, between the genotypes `rows` and `columns`, which are `x` by default."""
+    rows, columns = (x if g is None else g for g in (rows, columns))
+    if "*" in spec:
+        return np.prod([kernel(part, x, rows, columns, ploidy) for part in spec.split("*")], axis=0)
+    p = means(x) / ploidy
+    varies = (p > 0) & (p < 1)
+    x, rows, columns, p = x[:, varies], rows[:, varies], columns[:, varies], p[varies]
+    if spec == "dominance":
+        h = 2 * p * (1 - p)
+        a, b = (np.where(np.isnan(g), h, g == 1) - h for g in (rows, columns))
+        return a @ b.T / np.sum(h * (1 - h))
+    a, b, x = (np.where(np.isnan(g), ploidy * p, g) for g in (rows, columns, x))
+    if spec == "additive":
+        return (a - ploidy * p) @ (b - ploidy * p).T / np.sum(ploidy * p * (1 - p))
+    bandwidth = float(spec.partition("h=")[2] or 1)
+    return np.exp(-bandwidth * cdist(a, b, "sqeuclidean") / pdist(x, "sqeuclidean").mean())
+
+
+def projection(v, f):
+    inverse = np.linalg.inv(v)
+    return inverse - inverse @ f @ np.linalg.inv(f.T @ inverse @ f) @ f.T @ inverse
+
+
+def covariance(variances, terms):
+    return sum(variance * term for variance, term in zip(variances, terms, strict=True))
+
+
+def log_likelihood(variances, terms, f, y):
+    v = covariance(variances, terms)
+    logdets = np.linalg.slogdet(v)[1] + np.linalg.slogdet(f.T @ np.linalg.solve(v, f))[1]
+    return -((len(y) - f.shape[1]) * np.log(2 * np.pi) + logdets + y @ projection(v, f) @ y) / 2
+
+
+def reml(terms, f, y):
+    """Maximise the likelihood with a general optimiser. The last term is the residual's."""
+
+    def objective(variances):
+        p = projection(covariance(variances, terms), f)
+        gradient = [(np.sum(p * term) - y @ p @ term @ p @ y) / 2 for term in terms]
+        return -log_likelihood(variances, terms, f, y), np.array(gradient)
+
+    bounds = [(0, None)] * (len(terms) - 1) + [(1e-6, None)]
+    start = np.full(len(terms), y.var() / len(terms))
+    return minimize(objective, start, jac=True, bounds=bounds, options={"ftol": 1e-15, "gtol": 1e-9}).x
+
+
+def average_information(variances, terms, f, y):
+    p = projection(covariance(variances, terms), f)
+    return np.array([[y @ p @ a @ p @ b @ p @ y / 2 for b in terms] for a in terms])
+
+
+def fixed_effects(v, f, y):
+    """Estimates and standard errors."""
+    errors = np.linalg.inv(f.T @ np.linalg.solve(v, f))
+    return errors @ f.T @ np.linalg.solve(v, y), np.sqrt(errors.diagonal())
+
+
+def blup(c, v, sample, f, y, centre_on=slice(None)):
+    """Values, standard errors and reliabilities, where `c` is the genetic covariance of all samples."""
+    p, cross = projection(v, f), c[:, sample]
+    pev = c - cross @ p @ cross.T
+    mean = np.zeros(len(c))
+    mean[centre_on] = 1
+    j = np.eye(len(c)) - mean / mean.sum()
+    return cross @ p @ y, np.sqrt(pev.diagonal()), 1 - np.diag(j @ pev @ j.T) / np.diag(j @ c @ j.T)
