@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import dask
+import dask.threaded
 import psutil
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
@@ -82,7 +83,8 @@ class Runtime:
             stack.enter_context(threadpool_limits(1, user_api="blas"))
             stack.callback(reporting.listener.reset, reporting.listener.set(self.progress))
             if active_client() is None:
-                settings = {"scheduler": dask.config.get("scheduler", "threads"), "num_workers": self._threads}
+                scheduler = dask.config.get("scheduler", None) or dask.threaded.get
+                settings = {"scheduler": scheduler, "num_workers": self._threads}
             else:  # The only arrays in our graphs are blocks of vectors, and they have to travel.
                 settings = {"distributed.admin.large-graph-warning-threshold": "2GB"}
             stack.enter_context(dask.config.set(settings))

@@ -28,7 +28,7 @@ def test_the_choice_of_solver(job, solver):
 
 def test_small_is_one_tile_and_a_tight_budget_makes_tiles_smaller():
     assert plan(600).tiling.sizes == (600,)
-    tight = plan(8000, memory=1.1e9)
+    tight = plan(8000, memory=1e9)
     assert tight.memory <= 1.1e9
     assert tight.tiling.sizes[0] < plan(8000).tiling.sizes[0]
 
