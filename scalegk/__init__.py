@@ -3,7 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from scalegk.errors import ConvergenceError, InputError, NotPositiveDefiniteError, ResourceError, ScalegkError
+from scalegk.errors import (
+    ConvergenceError,
+    DamagedTileError,
+    InputError,
+    NotPositiveDefiniteError,
+    ResourceError,
+    ScalegkError,
+)
 from scalegk.variables import VERSION
 
 if TYPE_CHECKING:
@@ -12,9 +19,11 @@ if TYPE_CHECKING:
     from scalegk.api.genotypes import open_genotypes as open_genotypes
     from scalegk.api.genotypes import write_genotypes as write_genotypes
     from scalegk.api.kernel import kernel_matrix as kernel_matrix
+    from scalegk.api.kernel import open_kernel as open_kernel
     from scalegk.api.kernel import write_kernel as write_kernel
     from scalegk.api.model import open_model as open_model
     from scalegk.api.phenotypes import add_phenotypes as add_phenotypes
+    from scalegk.api.plan import plan as plan
     from scalegk.api.predict import predict as predict
     from scalegk.api.simulate import simulate as simulate
     from scalegk.api.validate import cross_validate as cross_validate
@@ -30,14 +39,24 @@ _HOMES = {
     "fit": "api.fit",
     "kernel_matrix": "api.kernel",
     "open_genotypes": "api.genotypes",
+    "open_kernel": "api.kernel",
     "open_model": "api.model",
+    "plan": "api.plan",
     "predict": "api.predict",
     "simulate": "api.simulate",
     "write_genotypes": "api.genotypes",
     "write_kernel": "api.kernel",
 }
 
-__all__ = ["ConvergenceError", "InputError", "NotPositiveDefiniteError", "ResourceError", "ScalegkError", "kernels"]
+__all__ = [
+    "ConvergenceError",
+    "DamagedTileError",
+    "InputError",
+    "NotPositiveDefiniteError",
+    "ResourceError",
+    "ScalegkError",
+    "kernels",
+]
 __all__ += list(_HOMES)
 
 

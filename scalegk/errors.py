@@ -15,6 +15,10 @@ class ResourceError(ScalegkError):
     """The job does not fit the memory or disk that it may use."""
 
 
+class DamagedTileError(ScalegkError):
+    """A stored tile is missing, or does not match its checksum."""
+
+
 class ConvergenceError(ScalegkError):
     """An iteration stopped before it reached its tolerance."""
 

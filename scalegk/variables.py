@@ -1,9 +1,12 @@
 """Versions, array types, and the registry of the variables in scalegk's Datasets."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from scalegk.errors import InputError
 
 VERSION = "0.1.0"
 
@@ -60,6 +63,7 @@ REGISTRY: dict[str, tuple[tuple[str, ...], str]] = {
     "genetic_value": (_SAMPLE, "BLUP of the sum of the kernel terms."),
     "se": (_SAMPLE, "Square root of the prediction error variance of genetic_value."),
     "reliability": (_SAMPLE, "Expected squared correlation of the centred genetic value and its BLUP."),
+    "reliability_error": (_SAMPLE, "Standard error of an estimated reliability; zero for an exact one."),
     "breeding_value": (_SAMPLE, "BLUP of the additive terms, with dominance's part in substitution effects."),
     "variance": (_COMPONENT, "REML estimate of the multiplier of the component's kernel."),
     "variance_se": (_COMPONENT, "Standard error of variance, from the average information."),
@@ -107,3 +111,13 @@ def described(**arrays: Any) -> dict[str, tuple[tuple[str, ...], Array, dict[str
 def format_attributes(kind: str) -> dict[str, Any]:
     """The attributes that mark a Dataset as today's format of `kind`."""
     return {FORMAT: kind, FORMAT_VERSION: FORMAT_VERSIONS[kind], "scalegk_version": VERSION}
+
+
+def check_format(attributes: Mapping[Any, Any], kind: str, subject: str) -> None:
+    if attributes.get(FORMAT) != kind:
+        raise InputError(f"{subject} is not a scalegk {kind}.")
+    if attributes.get(FORMAT_VERSION) not in range(1, FORMAT_VERSIONS[kind] + 1):
+        raise InputError(
+            f"{subject} has {kind} format version {attributes.get(FORMAT_VERSION)}, and this scalegk reads up to "
+            f"version {FORMAT_VERSIONS[kind]}. Upgrade scalegk."
+        )

@@ -17,6 +17,8 @@ from scalegk.genotypes import variants
 from scalegk.genotypes.cohort import Cohort
 from scalegk.genotypes.markers import markers_of
 from scalegk.genotypes.source import ArraySource, Source
+from scalegk.runtime.places import Place, redact
+from scalegk.runtime.shelf import Shelf
 from scalegk.runtime.tiling import Tiling
 from scalegk.variables import Flags, Indexes, Texts
 
@@ -34,8 +36,8 @@ class Aligned:
     chosen: Indexes
     outcome: Texts
 
-    def read(self, tiling: Tiling) -> Cohort:
-        return read(self.source, tiling, self.counted, self.chosen)
+    def read(self, tiling: Tiling, shelf: Shelf) -> Cohort:
+        return read(self.source, tiling, shelf, self.counted, self.chosen)
 
 
 def align(ds: xr.Dataset, model: Model) -> Aligned:
@@ -117,7 +119,7 @@ def align_training(model: Model, given: xr.Dataset | PathLike | None, candidates
 
 def _places(model: Model, given: xr.Dataset | PathLike | None, candidates: xr.Dataset) -> Iterator[xr.Dataset]:
     known = given if given is not None else model.remembered
-    if known is None and model.training["location"] and Path(model.training["location"]).exists():
+    if known is None and model.training["location"] and Place.at(model.training["location"]).exists():
         known = model.training["location"]
     if isinstance(known, xr.Dataset):
         yield known
@@ -139,7 +141,8 @@ def open_like_training(path: PathLike, model: Model) -> xr.Dataset:
 def verify_training(cohort: Cohort, model: Model, given: xr.Dataset | PathLike | None) -> None:
     if cohort.fingerprint(model.fitted.markers) != model.training["fingerprint"]:
         place = model.training["location"] if given is None else "" if isinstance(given, xr.Dataset) else given
+        where = f" at {redact(str(place))}" if place else ""
         raise InputError(
-            f"The training genotypes{f' at {place}' if place else ''} are not those that the model was fitted to: "
+            f"The training genotypes{where} are not those that the model was fitted to: "
             f"their fingerprint differs, so calls or markers have changed. {_REMEDY}"
         )

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from scalegk.api.genotypes import report_dropped, source_of
+from scalegk.api.genotypes import report_dropped
 from scalegk.api.model import estimates_of, make_model
-from scalegk.api.records import Names, Table
-from scalegk.api.training import Training, provenance, train
+from scalegk.api.records import Names
+from scalegk.api.training import Fit, Request, Training
 from scalegk.errors import some
-from scalegk.inference.blup import Uncertainty, genetic_values
+from scalegk.inference.blup import Predictor
 from scalegk.inference.breeding import dominance_shift, has_breeding_value
-from scalegk.inference.mixed import MixedModel, naming, sharing_records
-from scalegk.kernels.spec import KernelsLike, named
+from scalegk.inference.mixed import MixedModel, Solved, naming, sharing_records
+from scalegk.inference.sampling import Simulation
+from scalegk.kernels.spec import KernelsLike
+from scalegk.linalg.operators import CrossCovariance
+from scalegk.planning.planner import Wishes
 from scalegk.runtime.resources import Runtime
 
 log = logging.getLogger(__name__)
@@ -28,7 +31,7 @@ def fit(
     covariates: Names = (),
     factors: Names = (),
     solver: str = "auto",
-    reliability: bool = True,
+    reliability: str = "auto",
     keep_genotypes: bool = False,
     seed: int = 0,
     runtime: Runtime | None = None,
@@ -48,11 +51,12 @@ def fit(
     solver
         ``"auto"``, ``"spectral"``, ``"cholesky"`` or ``"cg"``. Only ``"cg"`` is stochastic.
     reliability
-        Whether to compute the standard errors and reliabilities of the genetic values.
+        ``"exact"``, ``"estimated"`` (by simulation, with ``reliability_error``), ``"none"``, or ``"auto"``:
+        exact unless that costs too much. Standard errors of the genetic values go with them.
     keep_genotypes
         Whether to put the training genotypes in the model. Otherwise it holds their location.
     seed
-        Seed of the probes of ``"cg"``.
+        Seed of the probes of ``"cg"``, and of estimated reliabilities.
 
     Returns
     -------
@@ -61,48 +65,48 @@ def fit(
     """
     runtime = runtime or Runtime()
     with runtime.activate():
-        recipes, source = named(kernels), source_of(ds)
-        table = Table.of(ds, source.samples, traits, covariates, factors)
-        training = train(source, table, recipes, solver, seed, runtime)
-        records, by_trait = training.records, {}
-        for used, group in sharing_records({trait: records.used(trait) for trait in records.traits}):
-            with naming(f"Trait {group[0]!r}"):
-                model = training.model(used)
-            aliased = records.design.terms[model.basis.aliased]
-            report_dropped(f"fixed effects are aliased with others for {some(group)}, and are dropped", aliased)
-            for trait in group:
-                with naming(f"Trait {trait!r}"):
-                    by_trait[trait] = _fit_trait(training, model, trait, reliability)
-        return make_model(ds, training, by_trait, provenance(training, table), keep_genotypes)
+        request = Request.of(ds, traits, kernels, covariates, factors)
+        with request.train(request.plan(Wishes(solver, reliability, seed=seed), runtime), runtime) as training:
+            records, by_trait = training.records, {}
+            groups = sharing_records({trait: records.used(trait) for trait in records.traits})
+            fits = [Fit(f"Trait {trait!r}", trait, rows) for rows, group in groups for trait in group]
+            for one, cross, solved in training.run(fits, _with_cross, centred=reliability != "none"):
+                _report(training, one.trait, solved)
+                with naming(one.name):
+                    by_trait[one.trait] = estimates_of(training, solved) | _values(training, cross, solved)
+                del solved  # it may hold a factor, and the next trait needs the room
+            return make_model(ds, training, by_trait, keep_genotypes)
 
 
-def _fit_trait(training: Training, model: MixedModel, trait: str, reliability: bool) -> dict[str, Any]:
-    records, fitted = training.records, training.fitted
-    solved, projection = model.fit(records.traits[trait][records.used(trait)])
-    estimates = solved.estimates
+def _with_cross(one: Fit, model: MixedModel, solved: Solved) -> tuple[Fit, CrossCovariance, Solved]:
+    return one, model.cross(solved.estimates.variances), solved
+
+
+def _report(training: Training, trait: str, solved: Solved) -> None:
+    found = solved.estimates
+    aliased = training.records.design.terms[solved.basis.aliased]
+    report_dropped(f"fixed effects are aliased with others for {trait!r}, and are dropped", aliased)
     log.info(
         "Trait %r: REML converged in %d evaluations, log-likelihood %.4f.",
         trait,
-        estimates.evaluations,
-        estimates.log_likelihood,
+        found.evaluations,
+        found.log_likelihood,
     )
-    if estimates.mc_error.any():
-        share = np.max(estimates.mc_error / estimates.se)
+    if found.mc_error.any():
+        share = np.max(found.mc_error / found.se)
         log.info("Trait %r: the Monte Carlo error of the variances is at most %.2f standard errors.", trait, share)
-    if estimates.on_boundary.any():
-        log.warning(
-            "Trait %r: the variance of %s is on its lower bound.",
-            trait,
-            some(np.array(solved.components)[estimates.on_boundary]),
-        )
-    cross = model.cross(estimates.variances)
-    shift = dominance_shift(fitted, training.cohort, cross.variances, solved.sample_weights)
-    uncertainty = Uncertainty.of(projection, cross, training.has_calls) if reliability else None
-    values = genetic_values(
-        fitted, training.cohort, training.has_calls, cross, solved.sample_weights, shift, uncertainty
+    if found.on_boundary.any():
+        bounded = some(np.array(solved.components)[found.on_boundary])
+        log.warning("Trait %r: the variance of %s is on its lower bound.", trait, bounded)
+
+
+def _values(training: Training, cross: CrossCovariance, solved: Solved) -> dict[str, Any]:
+    fitted, cohort, plan = training.fitted, training.cohort, training.setting.plan
+    shift = dominance_shift(fitted, cohort, cross.variances, solved.sample_weights)
+    simulation = (
+        Simulation(fitted, cohort, solved.estimates.variances, plan.seed) if plan.reliability == "estimated" else None
     )
-    return (
-        estimates_of(training, solved)
-        | values
-        | ({"variant_dominance_shift": shift} if has_breeding_value(fitted) else {})
+    values = Predictor(fitted, solved.sample_weights, shift, solved.centred, simulation).score(
+        cohort, training.has_calls, cross
     )
+    return values | ({"variant_dominance_shift": shift} if has_breeding_value(fitted) else {})

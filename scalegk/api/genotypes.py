@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,14 +17,18 @@ from scalegk.genotypes.cohort import Cohort
 from scalegk.genotypes.markers import Census
 from scalegk.genotypes.source import ArraySource, BedSource, Source
 from scalegk.genotypes.variants import Variants
-from scalegk.runtime.graph import Graph
+from scalegk.runtime import preflight
+from scalegk.runtime.graph import Graph, active_client
+from scalegk.runtime.places import Place, is_url, redact
 from scalegk.runtime.resources import Runtime
+from scalegk.runtime.shelf import Shelf
 from scalegk.runtime.tiling import Tiling
 from scalegk.variables import LOCATION, PLOIDY, Flags, Indexes
 
 log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
+_PLACE = "scalegk_place"
 
 
 def open_genotypes(
@@ -38,8 +43,8 @@ def open_genotypes(
     Parameters
     ----------
     path
-        VCF Zarr (``.vcz``, ``.zarr``), PLINK 1 (``.bed``), or a dosage table (``.csv``, ``.tsv``, ``.txt``,
-        gzipped or not), which has a row for each sample and is read into memory.
+        VCF Zarr (``.vcz``, ``.zarr``; also behind an fsspec URL), PLINK 1 (``.bed``), or a dosage table
+        (``.csv``, ``.tsv``, ``.txt``, gzipped or not), which has a row for each sample and is read into memory.
     coding
         For a table: ``"012"``, ``"-101"`` or ``"01"``. By default, the range of the values decides.
     ploidy
@@ -47,6 +52,10 @@ def open_genotypes(
     missing
         For a table: codes for a missing call besides empty, ``NA``, ``NaN`` and ``.``.
     """
+    if is_url(path):
+        if not redact(str(path)).rstrip("/").endswith((".vcz", ".zarr")) or coding or MissingCodes(missing).given:
+            raise InputError(f"Only VCF Zarr (.vcz, .zarr) is read from a URL, and with no coding: {redact(str(path))}")
+        return _located(vcz.open_vcz(Place.at(path)), Place.at(path), ploidy)
     path = Path(path).expanduser()
     name, codes = path.name.lower(), MissingCodes(missing)
     if not path.exists():
@@ -61,15 +70,21 @@ def open_genotypes(
     elif name.endswith(".bed"):
         ds = plink.open_bed(path)
     elif name.endswith((".vcz", ".zarr")) or path.is_dir():
-        ds = vcz.open_vcz(path)
+        ds = vcz.open_vcz(Place.at(path))
     else:
         raise InputError(
             f"Cannot tell the format of {path.name} from its ending. scalegk reads .vcz, .zarr, .bed, and "
             f"dosage tables ({', '.join(dosage.ENDINGS)}, gzipped or not). bio2zarr turns VCF into .vcz."
         )
+    return _located(ds, Place.at(path), ploidy)
+
+
+def _located(ds: xr.Dataset, place: Place, ploidy: int | None) -> xr.Dataset:
     if ploidy is not None and layout.call_array(ds := ds.assign_attrs({PLOIDY: ploidy}))[1] != ploidy:
-        raise InputError(f"The calls in {path.name} have ploidy {ds.sizes['ploidy']}, not {ploidy}.")
-    return ds.assign_attrs({LOCATION: str(path.resolve())})
+        raise InputError(f"The calls in {place} have ploidy {ds.sizes['ploidy']}, not {ploidy}.")
+    ds = ds.assign_attrs({LOCATION: place.shown})
+    ds.encoding[_PLACE] = place  # with any credentials, which attributes must not hold
+    return ds
 
 
 def write_genotypes(ds: xr.Dataset, path: PathLike, *, overwrite: bool = False, runtime: Runtime | None = None) -> None:
@@ -82,12 +97,15 @@ def write_genotypes(ds: xr.Dataset, path: PathLike, *, overwrite: bool = False, 
     names = [path.with_suffix(ending).name for ending in endings]
     inputs = [Path(place)] if (place := location_of(ds)) else []
     with (runtime or Runtime()).activate(), staged(path.parent, names, overwrite, inputs) as folder:
+        _check_workers_see(ds, layout.call_array(ds)[0])
+        if path.suffix != ".bed":
+            preflight.check_folder(Place.at(folder), f"the folder {path.parent}")
         (plink.write_bed if path.suffix == ".bed" else vcz.write_vcz)(ds, folder / path.name)
 
 
 def location_of(ds: xr.Dataset) -> str:
-    """The file that `ds` was opened from, or ""."""
-    return str(ds.encoding.get("source") or ds.attrs.get(LOCATION, ""))
+    """The file that `ds` was opened from, without credentials, or ""."""
+    return redact(str(ds.encoding.get("source") or ds.attrs.get(LOCATION, "")))
 
 
 def source_of(ds: xr.Dataset) -> Source:
@@ -95,19 +113,38 @@ def source_of(ds: xr.Dataset) -> Source:
     vcz.refuse_misread(ds)
     calls, ploidy = layout.call_array(ds)
     variants = Variants(*layout.variant_labels(ds))
+    _check_workers_see(ds, calls)
     file = plink.untouched_file(ds, calls)
     return ArraySource(ids, variants, ploidy, calls) if file is None else BedSource(ids, variants, ploidy, file)
 
 
-def read(source: Source, tiling: Tiling, counted: Flags | None = None, chosen: Indexes | None = None) -> Cohort:
+def _check_workers_see(ds: xr.Dataset, calls: Any) -> None:
+    """Tasks read a .bed or a Zarr store by its path. Tables travel in the graph, and persisted calls are there."""
+    location = location_of(ds)
+    if active_client() is None or not location or dosage.is_table(Path(location)):
+        return
+    from distributed import futures_of
+
+    place = ds.encoding.get(_PLACE) or (None if is_url(location) else Place.at(location))
+    if place is None:
+        return
+    file = place if location.lower().endswith(".bed") else place / ".zgroup"
+    if any(variable.chunks for variable in ds.data_vars.values()) and file.exists() and not futures_of(calls):
+        preflight.check_visible([file], f"the genotypes {location}")
+
+
+def read(
+    source: Source, tiling: Tiling, shelf: Shelf, counted: Flags | None = None, chosen: Indexes | None = None
+) -> Cohort:
     """The one pass over the stored genotypes."""
-    graph = Graph()
-    return Cohort(tiling, graph.persist(source.read(graph, tiling, counted, chosen), "Reading genotypes"))
+    graph, shelf = Graph(), shelf.section()
+    keys = dict(enumerate(source.read(graph, tiling, counted, chosen, shelf.folder)))
+    return Cohort(tiling, list(shelf.finish(graph, keys, "Reading genotypes").values()), shelf)
 
 
-def read_training(source: Source, tiling: Tiling) -> tuple[Cohort, Census, Flags]:
+def read_training(source: Source, tiling: Tiling, shelf: Shelf) -> tuple[Cohort, Census, Flags]:
     """Read the genotypes, learn their means, and log what adds nothing. The flags mark samples with calls."""
-    cohort = read(source, tiling)
+    cohort = read(source, tiling, shelf)
     census, has_calls = cohort.census(source.ploidy)
     called, varies = census.tally.called, census.markers.varies
     log.info(

@@ -17,19 +17,22 @@ from scalegk.formats.zarr_io import is_group
 from scalegk.genotypes.markers import Markers
 from scalegk.genotypes.variants import Variants
 from scalegk.inference.design import Design
-from scalegk.inference.mixed import Solved
+from scalegk.inference.mixed import Solved, has_repeats
 from scalegk.kernels.base import restore
 from scalegk.kernels.fitted import FittedKernels
 from scalegk.variables import (
     CODING,
     INTERCEPT,
     MISSING_CALLS,
+    PERMANENT,
     PLOIDY,
+    RESIDUAL,
     Array,
     Flags,
     Floats,
     Indexes,
     Texts,
+    check_format,
     described,
     format_attributes,
 )
@@ -76,13 +79,13 @@ def estimates_of(training: Training, solved: Solved) -> dict[str, Any]:
         "share": by_component(fit.share),
         "share_se": by_component(fit.share_se),
         "on_boundary": by_component(fit.on_boundary, False),
-        "fixed": by_term(fit.fixed),
-        "fixed_se": by_term(fit.fixed_se),
+        "fixed": by_term(solved.fixed),
+        "fixed_se": by_term(solved.fixed_se),
         "log_likelihood": fit.log_likelihood,
         "log_likelihood_mc_error": fit.log_likelihood_mc_error,
-        "n_records": len(fit.weights),
+        "n_records": len(solved.basis.vectors),
         "iterations": fit.evaluations,
-        "solver": training.plan.solver,
+        "solver": training.setting.plan.solver,
         "sample_weight": solved.sample_weights,
     }
 
@@ -95,7 +98,6 @@ def make_model(
     ds: xr.Dataset,
     training: Training,
     by_trait: Mapping[str, dict[str, Any]],
-    notes: dict[str, Any],
     keep_genotypes: bool,
 ) -> xr.Dataset:
     records, variants, fitted = training.records, training.source.variants, training.fitted
@@ -124,11 +126,11 @@ def make_model(
             PLOIDY: fitted.markers.ploidy,
             "training": {
                 "location": location_of(ds),
-                "fingerprint": training.cohort.fingerprint(fitted.markers),
+                "fingerprint": training.fingerprint,
                 "coding": ds.attrs.get(CODING),
                 "missing_calls": ds.attrs.get(MISSING_CALLS, []),
             },
-            **notes,
+            **training.provenance(),
         },
     )
     model.encoding[_REMEMBERED] = _Remembered(ds)
@@ -160,7 +162,7 @@ class Model:
 
     def __init__(self, model: xr.Dataset | PathLike) -> None:
         ds = open_model(model) if isinstance(model, str | os.PathLike) else model
-        stored.check_format(getattr(ds, "attrs", {}), "model", "The object given as the model")
+        check_format(getattr(ds, "attrs", {}), "model", "The object given as the model")
         if is_group(origin := Path(ds.encoding.get("source", os.devnull))):
             stored.require_whole_model(origin)
         self.ds = ds
@@ -184,17 +186,20 @@ class Model:
 
     def _trait(self, part: xr.Dataset) -> TraitFit:
         used, kept = part["record_used"].values, np.isfinite(part["fixed"].values)
-        terms, variances = layout.texts(part["terms"])[kept], part["variance"].values
+        terms, components = layout.texts(part["terms"])[kept], layout.texts(part["components"]).tolist()
+        by_name = dict(zip(components, part["variance"].values, strict=True))
+        sample = part["record_sample"].values[used]
+        variances = [by_name[name] for name in (*self.fitted.kernels, *[PERMANENT] * has_repeats(sample), RESIDUAL)]
         if terms[0] != INTERCEPT:
             raise KeyError(INTERCEPT)
         shift = (
             part["variant_dominance_shift"].values if "variant_dominance_shift" in part else np.zeros(len(self.varies))
         )
         return TraitFit(
-            variances[np.isfinite(variances)],
+            np.array(variances),
             part["sample_weight"].values,
             shift[self.varies],
-            part["record_sample"].values[used],
+            sample,
             Design(part["record_design"].values[np.ix_(used, kept)], terms, np.full(len(terms), -1)),
         )
 

@@ -1,29 +1,24 @@
 """Score new samples with a fitted model."""
 
-import logging
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
 import xarray as xr
 
 from scalegk.api import alignment
 from scalegk.api.genotypes import PathLike, report_uncalled
 from scalegk.api.model import Model, TraitFit, stacked
-from scalegk.genotypes.cohort import Cohort
-from scalegk.genotypes.source import Source
-from scalegk.inference.blup import Uncertainty, genetic_values
-from scalegk.inference.mixed import MixedModel, has_repeats
-from scalegk.kernels.fitted import build
+from scalegk.api.setting import Setting, Subject, plan_for
+from scalegk.inference.blup import Predictor
+from scalegk.inference.mixed import has_repeats
+from scalegk.inference.sampling import Simulation
+from scalegk.kernels.matrices import unstored
 from scalegk.linalg.operators import CrossCovariance, RecordMap
-from scalegk.linalg.tiled import TiledMatrix
-from scalegk.planning.planner import Job, Plan, plan_fit
+from scalegk.planning.plan import Plan
+from scalegk.planning.planner import Wishes
 from scalegk.runtime.progress import stage
-from scalegk.runtime.resources import Runtime
-from scalegk.variables import VERSION, Flags, described
-
-log = logging.getLogger(__name__)
+from scalegk.runtime.resources import Capacity, Runtime
+from scalegk.runtime.tiling import Tiling
+from scalegk.variables import VERSION, Floats, described
 
 
 def predict(
@@ -33,7 +28,9 @@ def predict(
     training: xr.Dataset | PathLike | None = None,
     min_overlap: float = 0.9,
     trust_alleles: bool = False,
-    reliability: bool = True,
+    solver: str = "auto",
+    reliability: str = "auto",
+    seed: int = 0,
     runtime: Runtime | None = None,
 ) -> xr.Dataset:
     """Predict the genetic values of the samples in `ds`. A sample's result does not depend on the others.
@@ -51,8 +48,8 @@ def predict(
         The least share of the model's markers that `ds` must have. The rest count as missing.
     trust_alleles
         Skip the check of frequencies that guards markers whose alleles are not named.
-    reliability
-        Whether to compute standard errors and reliabilities, which takes one factorisation for each trait.
+    solver, reliability, seed
+        As for `fit`. Reliabilities need the training kernels again; the genetic values do not.
 
     Returns
     -------
@@ -61,71 +58,82 @@ def predict(
     """
     runtime = runtime or Runtime()
     with runtime.activate():
-        saved = Model(model)
-        new, old = (alignment.align_candidates(ds, saved, min_overlap), alignment.align_training(saved, training, ds))
-        plan = plan_fit(
-            _job(saved, old.source, new.source, reliability), runtime.capacity(), runtime.tile_size, "auto", 0
-        )
-        log.info("Plan: %s.", plan)
-        cohort = old.read(plan.tiling)
-        alignment.verify_training(cohort, saved, training)
-        candidates = new.read(plan.candidates)
-        if not trust_alleles:
-            alignment.check_unnamed_alleles(new, candidates, saved)
-        has_calls = candidates.has_calls(saved.fitted.markers)
-        report_uncalled(new.source, has_calls)
-
-        among = dict(zip(saved.fitted.kernels, build(saved.fitted, cohort), strict=True)) if reliability else None
-        batches = candidates.batches(plan.batch)
-        between = lru_cache(1)(lambda batch: build(saved.fitted, cohort, batch))
-        by_trait = [
-            _score(saved, fit, _uncertainty(saved, fit, among, plan), batches, between, has_calls)
-            for fit in saved.traits.values()
-        ]
+        scoring = Scoring.of(ds, model, training, min_overlap)
+        plan = scoring.plan(Wishes(solver, reliability, seed=seed), runtime)
+        with Setting.opened(scoring.subject, plan, runtime) as setting:
+            by_trait = scoring.run(setting, training, trust_alleles)
     return xr.Dataset(
-        described(**stacked(by_trait), sample_id=new.source.samples),
-        {"traits": list(saved.traits)},
-        {"scalegk_version": VERSION, "match": alignment.match_report(new)},
+        described(**stacked(by_trait), sample_id=scoring.new.source.samples),
+        {"traits": list(scoring.model.traits)},
+        {"scalegk_version": VERSION, "match": alignment.match_report(scoring.new), "plan": plan.summary()},
     )
 
 
-def _job(model: Model, old: Source, new: Source, reliability: bool) -> Job:
-    fits = model.traits.values()
-    return Job(
-        len(old.samples),
-        len(old.variants),
-        old.bytes_per_call,
-        len(model.fitted.kernels),
-        records=max(len(fit.sample) for fit in fits) if reliability else 0,
-        repeats=any(has_repeats(fit.sample) for fit in fits),
-        sharing=0,
-        fixed=max(len(fit.design.terms) for fit in fits),
-        candidates=len(new.samples),
-        candidate_bytes_per_call=new.bytes_per_call,
-    )
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """A model with its training genotypes and the candidates', both aligned to it."""
 
+    model: Model
+    old: alignment.Aligned
+    new: alignment.Aligned
 
-def _uncertainty(model: Model, fit: TraitFit, kernels: dict[str, TiledMatrix] | None, plan: Plan) -> Uncertainty | None:
-    if kernels is None:
-        return None
-    mixed = MixedModel(kernels, model.samples, fit.sample, fit.design, plan.make_solver)
-    return Uncertainty.of(mixed.projection(fit.variances), mixed.cross(fit.variances), model.has_calls)
+    @classmethod
+    def of(
+        cls, ds: xr.Dataset, model: xr.Dataset | PathLike, training: xr.Dataset | PathLike | None, min_overlap: float
+    ) -> "Scoring":
+        saved = Model(model)
+        new = alignment.align_candidates(ds, saved, min_overlap)
+        return cls(saved, alignment.align_training(saved, training, ds), new)
 
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.model.samples, self.model.variants, self.model.fitted.kernels)
 
-def _score(
-    model: Model,
-    fit: TraitFit,
-    uncertainty: Uncertainty | None,
-    batches: list[tuple[slice, Cohort]],
-    between: Callable[[Cohort], list[TiledMatrix]],
-    has_calls: Flags,
-) -> dict[str, Any]:
-    """One trait. Only one batch of the kernel between candidates and training samples is held at a time."""
-    parts = []
-    with stage("Predicting", len(batches)) as advance:
-        for at, batch in batches:
-            kernels = between(batch)
-            cross = CrossCovariance(fit.variances[: len(kernels)], kernels, RecordMap(fit.sample, kernels[0].columns))
-            parts.append(genetic_values(model.fitted, batch, has_calls[at], cross, fit.weights, fit.shift, uncertainty))
-            advance()
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    def plan(self, wishes: Wishes, runtime: Runtime, capacity: Capacity | None = None) -> Plan:
+        fits, wanted, new = self.model.traits.values(), wishes.reliability != "none", self.new.source
+        job = self.subject.job(
+            self.old.source,
+            chunk_bytes=max(self.old.source.chunk_bytes, new.chunk_bytes),
+            records=max(len(fit.sample) for fit in fits) if wanted else 0,
+            repeats=any(has_repeats(fit.sample) for fit in fits),
+            fixed=max(len(fit.design.terms) for fit in fits),
+            scored=len(fits) if wanted else 0,
+            candidates=len(new.samples),
+            candidate_bytes_per_call=new.bytes_per_call,
+        )
+        return plan_for(self.subject, job, wishes, runtime, capacity)
+
+    def run(
+        self, setting: Setting, training: xr.Dataset | PathLike | None, trust_alleles: bool
+    ) -> list[dict[str, Floats]]:
+        """Each trait's values. No tile of the kernel between candidates and training samples is kept."""
+        model, fitted, plan = self.model, self.model.fitted, setting.plan
+        shelf = setting.shelf(plan.genotypes)
+        cohort = self.old.read(plan.tiling, shelf)
+        alignment.verify_training(cohort, model, training)
+        candidates = self.new.read(Tiling.regular(len(self.new.source.samples), plan.tile_size), shelf)
+        if not trust_alleles:
+            alignment.check_unnamed_alleles(self.new, candidates, model)
+        has_calls = candidates.has_calls(fitted.markers)
+        report_uncalled(self.new.source, has_calls)
+        between = list(unstored(fitted, candidates, cohort).values())
+        among = None if plan.reliability == "none" else setting.kernels(fitted, cohort, model.training["fingerprint"])
+
+        def score(fit: TraitFit) -> dict[str, Floats]:
+            centred = (
+                None
+                if among is None
+                else setting.model(among, fit.sample, fit.design).centred(fit.variances, model.has_calls)
+            )
+            simulation = (
+                Simulation(fitted, cohort, fit.variances, plan.seed) if plan.reliability == "estimated" else None
+            )
+            cross = CrossCovariance(fit.variances[: len(between)], between, RecordMap(fit.sample, cohort.tiling))
+            return Predictor(fitted, fit.weights, fit.shift, centred, simulation).score(candidates, has_calls, cross)
+
+        by_trait = []
+        with stage("Predicting", len(model.traits)) as advance:
+            for fit in model.traits.values():
+                by_trait.append(score(fit))
+                advance()
+        return by_trait

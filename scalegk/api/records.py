@@ -106,7 +106,8 @@ class Table:
         parsed = (np.nan, "") if cell in MISSING else number(cell)
         if parsed is None or parsed[1] == ",":
             raise InputError(
-                f"{name!r} holds {cell!r} for sample {self.ids[self.sample[row]]!r}, which is not a number.{self._hint(name)}"
+                f"{name!r} holds {cell!r} for sample {self.ids[self.sample[row]]!r}, which is not a number."
+                + self._hint(name)
             )
         return parsed[0]
 

@@ -2,24 +2,27 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from scalegk.api.genotypes import report_dropped, source_of
+from scalegk.api.genotypes import report_dropped
 from scalegk.api.model import spread_over
-from scalegk.api.records import Names, Table, resolve
-from scalegk.api.training import Training, provenance, train
+from scalegk.api.records import Names, resolve
+from scalegk.api.training import Fit, Request, Training
 from scalegk.errors import InputError, some
 from scalegk.inference.design import coded
-from scalegk.inference.folds import metrics, predict_held_out, random_folds
-from scalegk.inference.mixed import Records, naming, sharing_records
-from scalegk.kernels.spec import KernelsLike, named
+from scalegk.inference.folds import HeldOut, metrics, predict_held_out, random_folds
+from scalegk.inference.mixed import MixedModel, Records, Solved, sharing_records
+from scalegk.inference.reml import RemlFit
+from scalegk.kernels.spec import KernelsLike
+from scalegk.planning.planner import Wishes
 from scalegk.runtime.progress import stage
 from scalegk.runtime.resources import Runtime
-from scalegk.variables import METRICS, VERSION, Array, Texts, described
+from scalegk.variables import METRICS, VERSION, Array, Flags, Texts, described
 
 log = logging.getLogger(__name__)
 
@@ -58,28 +61,15 @@ def cross_validate(
     ``r``, ``r_total``, ``mse`` and ``slope`` pooled over folds; the same by fold as ``fold_r`` and so on; and
     ``observed`` and ``predicted`` for each record.
     """
-    if fold_column is not None and (folds is not None or repeats != 1):
-        raise InputError("A fold column fixes the folds, so neither a number of folds nor repeats can be given.")
-    if not all(isinstance(count, Integral) and count >= 1 for count in (10 if folds is None else folds, repeats)):
-        raise InputError(f"folds and repeats are counts, not {folds!r} and {repeats!r}. A column is fold_column.")
     runtime = runtime or Runtime()
     with runtime.activate():
-        recipes, source = named(kernels), source_of(ds)
-        table = Table.of(ds, source.samples, traits, covariates, factors)
-        column = None if fold_column is None else table.labels(resolve(ds, fold_column))
-
-        def deal(records: Records, rows: Array) -> Texts:
-            ids = source.samples[records.sample]
-            if column is None:
-                return _random_layout(records, ids, folds or 10, repeats, seed)
-            return _given_layout(records, ids, column[rows], str(fold_column))
-
-        deal(*table.records())  # so that a fault shows before the long work
-        training = train(source, table, recipes, solver, seed, runtime)
-        records = training.records
-        layout = deal(records, training.rows)
-        labels = [label for label in coded(np.unique(layout))[0] if label]
-        results = _validate(training, layout, labels)
+        request = Request.of(ds, traits, kernels, covariates, factors)
+        dealer = Folds.of(request, folds, fold_column, repeats, seed)
+        with request.train(request.plan(Wishes(solver, seed=seed), runtime, dealer.count), runtime) as training:
+            records, source = training.records, training.source
+            layout = dealer.layout(records, training.rows)
+            labels = _labels(layout)
+            results = _validate(training, layout, labels)
     ids, observed = source.samples[records.sample], np.array(list(records.traits.values()))
     for trait, held_out, predicted in zip(records.traits, layout != "", results["predicted"], strict=True):
         unseen = ids[np.any(held_out & np.isnan(predicted), axis=0)]
@@ -96,12 +86,49 @@ def cross_validate(
             "folds": labels,
             "components": training.components,
         },
-        {"scalegk_version": VERSION, **provenance(training, table)},
+        {"scalegk_version": VERSION, **training.provenance()},
     )
 
 
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """How records are dealt into folds: at random, or as the `column` called `name` says."""
+
+    request: Request
+    folds: int
+    repeats: int
+    seed: int
+    name: str | None
+    column: Texts | None
+
+    @classmethod
+    def of(cls, request: Request, folds: int | None, name: str | None, repeats: int, seed: int) -> "Folds":
+        if name is not None and (folds is not None or repeats != 1):
+            raise InputError("A fold column fixes the folds, so neither a number of folds nor repeats can be given.")
+        folds = 10 if folds is None else folds
+        if not all(isinstance(count, Integral) and count >= 1 for count in (folds, repeats)):
+            raise InputError(f"folds and repeats are counts, not {folds!r} and {repeats!r}. A column is fold_column.")
+        table = request.table
+        return cls(request, folds, repeats, seed, name, None if name is None else table.labels(resolve(table.ds, name)))
+
+    @property
+    def count(self) -> int:
+        """The folds of all repeats. Any fault in the layout shows here, before the long work."""
+        return self.repeats * len(_labels(self.layout(*self.request.table.records())))
+
+    def layout(self, records: Records, rows: Flags) -> Texts:
+        """Each record's fold, (traits, repeats, records), with "" where it is never held out."""
+        ids = self.request.source.samples[records.sample]
+        if self.column is None:
+            return _random_layout(records, ids, self.folds, self.repeats, self.seed)
+        return _given_layout(records, ids, self.column[rows], str(self.name))
+
+
+def _labels(layout: Texts) -> list[str]:
+    return coded(np.array(list(set(layout.flat) - {""}), object))[0]
+
+
 def _random_layout(records: Records, ids: Texts, folds: int, repeats: int, seed: int) -> Texts:
-    """Each record's fold, (traits, repeats, records), with "" where it is never held out."""
     layout = np.full((len(records.traits), repeats, len(ids)), "", object)
     for t, trait in enumerate(records.traits):
         used = records.used(trait)
@@ -133,26 +160,33 @@ def _validate(training: Training, layout: Texts, labels: list[str]) -> dict[str,
     results = {name: np.full(layout.shape, np.nan) for name in ("predicted", "predicted_fixed")}
     shape = (*layout.shape[:2], len(labels), len(components))
     results |= {name: np.full(shape, np.nan) for name in ("fold_variance", "fold_variance_mc_error")}
-    with stage("Cross-validation", layout.shape[1] * len(labels)) as advance:
-        for repeat, f in np.ndindex(layout.shape[1], len(labels)):
-            held = {trait: layout[t, repeat] == labels[f] for trait, t in place.items()}
-            used = {trait: records.used(trait) & ~flags for trait, flags in held.items() if flags.any()}
-            for rows, group in sharing_records(used):
-                model = training.model(rows)
-                for trait in group:
-                    t, out = place[trait], held[trait]
-                    with naming(f"Trait {trait!r}, fold {labels[f]}"):
-                        solved = model.fit(records.traits[trait][rows])[0]
-                    found = predict_held_out(
-                        model, solved, records.design[rows], records.design[out], records.sample[out]
-                    )
-                    results["predicted"][t, repeat, out] = found.predicted
-                    results["predicted_fixed"][t, repeat, out] = found.fixed
-                    for name, values in (("", solved.estimates.variances), ("_mc_error", solved.estimates.mc_error)):
-                        results[f"fold_variance{name}"][t, repeat, f] = spread_over(
-                            components, solved.components, values
-                        )
+    places: dict[Fit, tuple[int, int, int]] = {}
+    for repeat, f in np.ndindex(layout.shape[1], len(labels)):
+        held = {trait: layout[t, repeat] == labels[f] for trait, t in place.items()}
+        used = {trait: records.used(trait) & ~flags for trait, flags in held.items() if flags.any()}
+        for rows, group in sharing_records(used):
+            places |= {Fit(f"Trait {name!r}, fold {labels[f]}", name, rows): (place[name], repeat, f) for name in group}
+
+    def predict(fit: Fit, model: MixedModel, solved: Solved) -> tuple[Flags, HeldOut, list[str], RemlFit]:
+        out, design = records.used(fit.trait) & ~fit.rows, records.design
+        found = predict_held_out(model, solved, design[fit.rows], design[out], records.sample[out])
+        return out, found, solved.components, solved.estimates
+
+    with stage("Cross-validation", len(places)) as advance:
+        for at, (out, found, names, estimates) in zip(
+            places.values(), training.run(list(places), predict), strict=True
+        ):
+            results["predicted"][(*at[:2], out)] = found.predicted
+            results["predicted_fixed"][(*at[:2], out)] = found.fixed
+            results["fold_variance"][at] = spread_over(components, names, estimates.variances)
+            results["fold_variance_mc_error"][at] = spread_over(components, names, estimates.mc_error)
             advance()
+    for trait, genetic in zip(place, results["fold_variance"][..., : len(training.kernels)].sum(axis=-1), strict=True):
+        if np.any(genetic == 0):
+            log.warning(
+                "%r has no genetic variance in %d folds. Those predict their training mean, which lowers pooled r.",
+                trait, np.sum(genetic == 0),
+            )  # fmt: skip
     return results
 
 

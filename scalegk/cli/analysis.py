@@ -1,5 +1,6 @@
 """The commands that fit, validate and predict."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from scalegk.api.model import open_model
 from scalegk.api.phenotypes import add_phenotypes
 from scalegk.api.validate import cross_validate
 from scalegk.cli import options, outputs
-from scalegk.cli.run import Run, with_run
+from scalegk.cli.run import Run, show_plan, with_run
 from scalegk.formats.dosage import is_table
 from scalegk.kernels.spec import named
 from scalegk.variables import PLOIDY
@@ -38,6 +39,7 @@ def _open(settings: dict[str, Any]) -> xr.Dataset:
     "--keep-genotypes", is_flag=True, help="Put the training genotypes in the model, not just their location."
 )
 @options.out_directory
+@options.work
 @with_run
 def fit(run: Run, out: Path, **settings: Any) -> None:
     """Estimate variances by REML, and predict every genotyped sample.
@@ -45,9 +47,12 @@ def fit(run: Run, out: Path, **settings: Any) -> None:
     GENOTYPES is a .vcz, a .bed or a dosage table. DIR gets variance.csv, fixed.csv, predictions.csv,
     model.zarr and run.log.
     """
+    if run.dry_run:
+        settings.pop("keep_genotypes")
+        return show_plan(run, out, _open(settings), **settings)
     with run.results(out, outputs.FIT, [settings["genotypes"], *settings["phenotypes"]]) as folder:
         ds = _open(settings)
-        model = scalegk.api.fit.fit(ds, runtime=run.runtime, **settings)
+        model = scalegk.api.fit.fit(ds, runtime=run.beside(folder), **settings)
         outputs.write_fit(model, folder)
     outputs.show_fit(model, run.terminal)
     run.done(f"the model and predictions for {model.sizes['samples']:,} samples to {out}")
@@ -62,15 +67,19 @@ def fit(run: Run, out: Path, **settings: Any) -> None:
     "--repeats", type=options.COUNT, metavar="R", default=1, show_default=True, help="Times to deal the random folds."
 )
 @options.out_directory
+@options.work
 @with_run
 def cv(run: Run, out: Path, **settings: Any) -> None:
     """Cross-validate a model, with REML in each fold.
 
     DIR gets cv.csv, cv_predictions.csv, cv_variance.csv and run.log.
     """
+    if run.dry_run:
+        settings["folds"] = settings["folds"] or (None if settings["fold_column"] else 10)
+        return show_plan(run, out, _open(settings), **settings)
     with run.results(out, outputs.VALIDATE, [settings["genotypes"], *settings["phenotypes"]]) as folder:
         ds = _open(settings)
-        result = cross_validate(ds, runtime=run.runtime, **settings)
+        result = cross_validate(ds, runtime=run.beside(folder), **settings)
         outputs.write_validation(result, folder)
     outputs.show_validation(result, run.terminal)
     run.done(f"the results of {result.sizes['folds']} folds to {out}")
@@ -79,29 +88,36 @@ def cv(run: Run, out: Path, **settings: Any) -> None:
 @click.command()
 @click.argument("model", type=options.PATH)
 @options.genotypes
-@click.option("--training", type=options.PATH, help="The training genotypes, if they have moved since the fit.")
+@click.option("--training", metavar="GENOTYPES", help="The training genotypes, if they have moved since the fit.")
 @click.option(
     "--min-overlap", type=click.FloatRange(0, 1), metavar="SHARE", default=0.9, show_default=True,
     help="The least share of the model's markers that GENOTYPES must have.",
 )  # fmt: skip
 @click.option("--trust-alleles", is_flag=True, help="Do not check frequencies where alleles have no names.")
+@options.solver
 @options.reliability
+@options.seed
 @options.out_directory
+@options.work
 @with_run
 def predict(
-    run: Run, model: Path, genotypes: Path, coding: str | None, ploidy: int | None, missing_calls: tuple[str, ...],
+    run: Run, model: Path, genotypes: str, coding: str | None, ploidy: int | None, missing_calls: tuple[str, ...],
     out: Path, **settings: Any,
 ) -> None:  # fmt: skip
     """Score new samples with a saved model.
 
     MODEL is the model.zarr of a fit. DIR gets predictions.csv and run.log.
     """
+    saved = open_model(model)
+    if is_table(Path(genotypes)):
+        coding, ploidy = coding or saved.attrs["training"]["coding"], ploidy or saved.attrs[PLOIDY]
+    read = partial(open_genotypes, genotypes, coding=coding, ploidy=ploidy, missing=missing_calls)
+    if run.dry_run:
+        settings.pop("trust_alleles")
+        return show_plan(run, out, read(), model=saved, **settings)
     with run.results(out, outputs.PREDICT, [genotypes]) as folder:
-        saved = open_model(model)
-        if is_table(genotypes):
-            coding, ploidy = coding or saved.attrs["training"]["coding"], ploidy or saved.attrs[PLOIDY]
-        ds = open_genotypes(genotypes, coding=coding, ploidy=ploidy, missing=missing_calls)
-        result = scalegk.api.predict.predict(ds, model=saved, runtime=run.runtime, **settings)
+        ds = read()
+        result = scalegk.api.predict.predict(ds, model=saved, runtime=run.beside(folder), **settings)
         outputs.write_predictions(result, folder)
     run.terminal.say("Markers: " + "; ".join(f"{name} {count:,}" for name, count in result.attrs["match"].items()))
     outputs.show_predictions(result, run.terminal)

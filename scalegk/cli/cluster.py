@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 from dask.system import CPU_COUNT
@@ -13,23 +14,30 @@ _LOOPBACK = "127.0.0.1"
 _PATIENCE = 120  # seconds to wait for a running cluster's first worker
 
 
-@contextmanager
-def cluster(workers: int | None, scheduler: str | None, threads: int | None, memory: int | None) -> Iterator[None]:
-    """Make the cluster that the options ask for the active one. With neither option, threads do the work."""
-    if workers and scheduler:
-        raise InputError("--workers starts a cluster and --scheduler joins one. Give one of them.")
-    if workers:
-        with _local(workers, threads, memory):
-            yield
-    elif scheduler:
-        with _remote(scheduler):
-            yield
-    else:
-        yield
+@dataclass(frozen=True)
+class Cluster:
+    """The cluster that the options ask for. With neither `workers` nor `scheduler`, threads do the work."""
+
+    workers: int | None
+    scheduler: str | None
+    tls_ca_file: str | None
+    tls_cert: str | None
+    tls_key: str | None
+
+    def connect(self, threads: int | None) -> AbstractContextManager[None]:
+        """Make it the active one while the block runs."""
+        if self.workers and self.scheduler:
+            raise InputError("--workers starts a cluster and --scheduler joins one. Give one of them.")
+        secure = any((self.tls_ca_file, self.tls_cert, self.tls_key))
+        if secure and not (self.scheduler and self.tls_ca_file and self.tls_cert):
+            raise InputError("TLS needs --scheduler, --tls-ca-file and --tls-cert together.")
+        if self.scheduler:
+            return _remote(self.scheduler, self if secure else None)
+        return _local(self.workers, threads) if self.workers else nullcontext()
 
 
 @contextmanager
-def _local(workers: int, threads: int | None, memory: int | None) -> Iterator[None]:
+def _local(workers: int, threads: int | None) -> Iterator[None]:
     from distributed import Client, LocalCluster
 
     # A Dask port runs any code sent to it. Left unset, both dashboards listen on every interface.
@@ -37,7 +45,8 @@ def _local(workers: int, threads: int | None, memory: int | None) -> Iterator[No
         LocalCluster(
             n_workers=workers,
             threads_per_worker=max((threads or CPU_COUNT) // workers, 1),
-            memory_limit=memory // workers if memory else "auto",
+            memory_limit=0,  # The plan keeps all processes under one budget; Dask would pause a worker early.
+            preload=["scalegk.cli.worker"],
             host=_LOOPBACK,
             dashboard_address=f"{_LOOPBACK}:0",
             worker_dashboard_address=f"{_LOOPBACK}:0",
@@ -49,16 +58,27 @@ def _local(workers: int, threads: int | None, memory: int | None) -> Iterator[No
 
 
 @contextmanager
-def _remote(scheduler: str) -> Iterator[None]:
-    from distributed import Client
+def _remote(scheduler: str, tls: Cluster | None) -> Iterator[None]:
+    from distributed import Client, Security
 
     is_file = Path(scheduler).is_file()
     if not is_file and ":" not in scheduler:
         raise InputError(f"--scheduler {scheduler} is neither a scheduler file nor an address such as tcp://host:8786.")
     try:
-        client = Client(scheduler_file=scheduler) if is_file else Client(scheduler)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot reach the scheduler {scheduler}: {error}") from None
+        security = (
+            None
+            if tls is None
+            else Security(
+                tls_ca_file=tls.tls_ca_file,
+                tls_client_cert=tls.tls_cert,
+                tls_client_key=tls.tls_key,
+                require_encryption=True,
+            )
+        )
+        client = Client(**{"scheduler_file" if is_file else "address": scheduler}, security=security)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        hint = "" if tls or not scheduler.startswith("tls:") else " Give --tls-ca-file, --tls-cert and --tls-key."
+        raise InputError(f"Cannot reach the scheduler {scheduler}: {error.__cause__ or error}.{hint}") from None
     with client:
         try:
             client.wait_for_workers(1, timeout=_PATIENCE)

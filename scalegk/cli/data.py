@@ -11,7 +11,7 @@ import scalegk.api.simulate
 from scalegk.api.genotypes import open_genotypes, write_genotypes
 from scalegk.api.kernel import write_kernel
 from scalegk.cli import options
-from scalegk.cli.run import Run, with_run
+from scalegk.cli.run import Run, show_plan, with_run
 from scalegk.errors import InputError
 from scalegk.formats.table import write_table
 from scalegk.kernels.spec import parse
@@ -32,16 +32,21 @@ def _size(ds: xr.Dataset) -> str:
     show_default=True,
     help="The kernel, as for fit.",
 )
-@click.option("--out", type=options.PATH, metavar="FILE", required=True, help="K.zarr, or GCTA's K.grm.bin.")
+@click.option(
+    "--out", type=options.PATH, metavar="FILE", required=True, help="A tile store K.zarr, or GCTA's K.grm.bin."
+)
+@options.work
 @with_run
 def kernel(
-    run: Run, genotypes: Path, specs: tuple[str, ...], out: Path, missing_calls: tuple[str, ...], **reading: Any
+    run: Run, genotypes: str, specs: tuple[str, ...], out: Path, missing_calls: tuple[str, ...], **reading: Any
 ) -> None:
     """Write the kernel between all samples."""
     if len(specs) > 1:
         raise InputError("A file holds one kernel. Give --kernel once.")
     recipe = parse(specs[0])
     ds = open_genotypes(genotypes, missing=missing_calls, **reading)
+    if run.dry_run:
+        return show_plan(run, out.parent, ds, kernel=recipe)
     write_kernel(ds, out, kernel=recipe, overwrite=run.overwrite, runtime=run.runtime)
     run.done(f"the {recipe.spec} kernel of {_size(ds)} to {out}")
 
@@ -50,7 +55,7 @@ def kernel(
 @options.genotypes
 @click.argument("out", type=options.PATH)
 @with_run
-def convert(run: Run, genotypes: Path, out: Path, missing_calls: tuple[str, ...], **reading: Any) -> None:
+def convert(run: Run, genotypes: str, out: Path, missing_calls: tuple[str, ...], **reading: Any) -> None:
     """Write genotypes as VCF Zarr (OUT.vcz) or PLINK files (OUT.bed)."""
     ds = open_genotypes(genotypes, missing=missing_calls, **reading)
     write_genotypes(ds, out, overwrite=run.overwrite, runtime=run.runtime)

@@ -7,11 +7,12 @@ from typing import Any
 import click
 
 from scalegk.formats.dosage import CODINGS
-from scalegk.planning.planner import SOLVERS
+from scalegk.planning.planner import RELIABILITIES, SOLVERS
 
 Decorator = Callable[[Any], Any]
 
 PATH = click.Path(path_type=Path)
+FILE = click.Path(exists=True, dir_okay=False)
 COUNT = click.IntRange(min=1)
 
 
@@ -34,10 +35,14 @@ dosage_table = _together(
     _many("--missing-call", "missing_calls", "CODE", "A code for a missing call in a dosage table."),
 )
 
-genotypes = _together(click.argument("genotypes", type=PATH), dosage_table)
+genotypes = _together(click.argument("genotypes"), dosage_table)
 
 seed = click.option(
     "--seed", type=click.IntRange(min=0), metavar="N", default=0, show_default=True, help="Seed of all that is random."
+)
+
+solver = click.option(
+    "--solver", type=click.Choice(SOLVERS), default="auto", show_default=True, help="Only cg is stochastic."
 )
 
 model = _together(
@@ -57,17 +62,24 @@ model = _together(
         "--id-column", metavar="COL", help="The column of ids. [default: id, IID or the like, else the first]"
     ),
     _many("--missing", "missing", "CODE", "A code for a missing phenotype, such as -9."),
-    click.option(
-        "--solver", type=click.Choice(SOLVERS), default="auto", show_default=True, help="Only cg is stochastic."
-    ),
+    solver,
     seed,
 )
 
 reliability = click.option(
-    "--reliability/--no-reliability",
-    default=True,
+    "--reliability",
+    type=click.Choice(RELIABILITIES),
+    default="auto",
     show_default=True,
-    help="Give genetic values their standard errors and reliabilities.",
+    help="Reliabilities and standard errors: auto is exact unless that costs too much.",
+)
+
+work = _together(
+    click.option("--work-dir", metavar="DIR|URL", help="Keep tiles and progress here, so that a stopped run resumes."),
+    click.option(
+        "--keep-kernels", is_flag=True, help="Leave the kernels in the work directory, for later runs to reuse."
+    ),
+    click.option("--dry-run", is_flag=True, help="Print the plan, and do nothing."),
 )
 
 out_directory = click.option("--out", type=PATH, metavar="DIR", required=True, help="The folder for the results.")
@@ -79,6 +91,9 @@ running = _together(
     click.option("--threads", type=COUNT, metavar="N", help="Threads in all. [default: one for each core]"),
     click.option("--workers", type=COUNT, metavar="N", help="Start a local cluster of so many processes."),
     click.option("--scheduler", metavar="ADDRESS|FILE", help="Use a running Dask cluster."),
+    click.option("--tls-ca-file", type=FILE, help="For a tls:// scheduler: the certificate authority."),
+    click.option("--tls-cert", type=FILE, help="This client's certificate."),
+    click.option("--tls-key", type=FILE, help="Its key, unless the certificate's file holds it."),
     click.option("--tile-size", type=COUNT, metavar="N", help="Samples on the side of a tile. [default: planned]"),
     click.option("--overwrite", is_flag=True, help="Replace earlier results."),
     click.option("--quiet", is_flag=True, help="Print warnings and errors only."),

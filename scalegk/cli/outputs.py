@@ -16,7 +16,7 @@ FIT = ("variance.csv", "fixed.csv", "predictions.csv", "model.zarr")
 PREDICT = ("predictions.csv",)
 VALIDATE = ("cv.csv", "cv_predictions.csv", "cv_variance.csv")
 
-_VALUES = ("genetic_value", "se", "reliability", "breeding_value")
+_VALUES = ("genetic_value", "se", "reliability", "breeding_value", "reliability_error")
 _VARIANCE = {"trait": "traits", "component": "components", "variance": "variance", "se": "variance_se"}
 _VARIANCE |= {"share": "share", "share_se": "share_se", "on_boundary": "on_boundary", "mc_error": "variance_mc_error"}
 _MOST_TRAITS = 8  # in a summary

@@ -6,14 +6,18 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import wraps
 from pathlib import Path
 from typing import Any
 
+import click
+import xarray as xr
+
+from scalegk.api.plan import plan
 from scalegk.api.training import versions
 from scalegk.cli import options
-from scalegk.cli.cluster import cluster
+from scalegk.cli.cluster import Cluster
 from scalegk.cli.terminal import Terminal, printable
 from scalegk.formats.staging import staged
 from scalegk.runtime.resources import Runtime
@@ -46,11 +50,16 @@ class Run:
     runtime: Runtime
     terminal: Terminal
     overwrite: bool
+    dry_run: bool
+
+    def beside(self, folder: Path) -> Runtime:
+        """The runtime, with temporary tiles in `folder`: the system's place is often small, or is memory."""
+        return replace(self.runtime, temporary_dir=folder)
 
     @contextmanager
-    def results(self, out: Path, names: Sequence[str], inputs: Sequence[Path] = ()) -> Iterator[Path]:
+    def results(self, out: Path, names: Sequence[str], inputs: Sequence[Path | str] = ()) -> Iterator[Path]:
         """A folder to write `names` in, beside the log. They reach `out` only if the block succeeds."""
-        with staged(out, [*names, LOG], self.overwrite, inputs) as folder:
+        with staged(out, [*names, LOG], self.overwrite, [Path(source) for source in inputs]) as folder:
             handler = logging.FileHandler(folder / LOG, encoding="utf-8")
             handler.setFormatter(_Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
             with _logging_to(handler):
@@ -67,22 +76,26 @@ class Run:
         self.terminal.say(f"Wrote {what} in {self.seconds:.1f} s.")
 
 
+def show_plan(run: Run, out: Path, ds: xr.Dataset, **job: Any) -> None:
+    click.echo(plan(ds, runtime=run.beside(out), **job))
+
+
 def with_run(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options of `options.running` to a command, and pass it a `Run` in their place."""
 
     @options.running
     @wraps(command)
-    def wrapped(
-        memory: str | None, threads: int | None, workers: int | None, scheduler: str | None,
-        tile_size: int | None, overwrite: bool, quiet: bool, **others: Any,
-    ) -> None:  # fmt: skip
-        terminal = Terminal(quiet)
-        runtime = Runtime(memory=memory, threads=threads, tile_size=tile_size, progress=terminal.progress)
+    def wrapped(quiet: bool, overwrite: bool, dry_run: bool = False, **settings: Any) -> None:
+        def take(kind: type) -> dict[str, Any]:
+            return {item.name: settings.pop(item.name) for item in fields(kind) if item.name in settings}
+
+        terminal, cluster = Terminal(quiet), Cluster(**take(Cluster))
+        runtime = Runtime(**take(Runtime), progress=terminal.progress)
         with ExitStack() as stack:
             stack.enter_context(_logging_to(terminal))
             stack.callback(terminal.clear)
-            stack.enter_context(cluster(workers, scheduler, threads, runtime.budget))
+            stack.enter_context(cluster.connect(runtime.threads))
             stack.enter_context(runtime.activate())
-            command(Run(runtime, terminal, overwrite), **others)
+            command(Run(runtime, terminal, overwrite, dry_run), **settings)
 
     return wrapped

@@ -9,13 +9,15 @@ from typing import Any
 
 import click
 
+from scalegk.runtime.places import redact
+
 _SLOW = 1.0  # seconds that a command runs before its first bar appears
 _REPORT_EVERY = 30.0  # seconds between lines of progress, where there is no terminal to draw on
 
 
 def printable(text: object) -> str:
-    """Users' text may hold control characters, which must not reach a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+    """Users' text may hold control characters, and a URL credentials. Neither may reach a terminal or a log."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in redact(str(text)))
 
 
 class Terminal(logging.Handler):

@@ -37,9 +37,10 @@ class GrmWriter:
                 file.seek(4 * (row * (row + 1) // 2 + left), os.SEEK_SET)
                 file.write(values[: row + 1 - left].tobytes())
 
-    def finish(self, markers: int) -> None:
-        """Missing calls are imputed, so every entry rests on all the `markers` that vary."""
-        counts = np.full(self.tiling.length, markers, "<f4")
-        with open(companions(self.path)[1], "wb") as file:
-            for row in range(len(counts)):
-                file.write(counts[: row + 1].tobytes())
+
+def write_counts(path: Path, samples: int, markers: int) -> None:
+    """Missing calls are imputed, so every entry rests on all the `markers` that vary."""
+    counts = np.full(samples, markers, "<f4")
+    with open(companions(path)[1], "wb") as file:
+        for row in range(samples):
+            file.write(counts[: row + 1].tobytes())

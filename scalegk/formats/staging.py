@@ -1,14 +1,14 @@
 """Output that appears whole or not at all, and never replaces a result unasked."""
 
 import os
-import shutil
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from scalegk.errors import InputError
 from scalegk.formats.zarr_io import is_group
+from scalegk.runtime import owners
+from scalegk.runtime.places import Place
 
 
 def _check_free(directory: Path, names: Sequence[str], overwrite: bool) -> None:
@@ -33,7 +33,10 @@ def staged(directory: Path, names: Sequence[str], overwrite: bool, inputs: Seque
         if any(source.resolve().is_relative_to((directory / name).resolve()) for name in names):
             raise InputError(f"The output would replace the input {source}. Choose another place.")
     _check_free(directory, names, overwrite)
-    work = home / f".scalegk-{uuid.uuid4().hex[:12]}.partial"
+    for left in home.glob(".scalegk-*.partial"):  # by a job that was killed, unless it holds earlier results
+        if owners.is_alive(left.stem.removeprefix(".scalegk-")) is False and not (left / "old").exists():
+            Place.at(left).remove()
+    work = home / f".scalegk-{owners.new_token()}.partial"
     new, old = work / "new", work / "old"
     try:
         new.mkdir(parents=True)
@@ -50,7 +53,7 @@ def staged(directory: Path, names: Sequence[str], overwrite: bool, inputs: Seque
             directory.parent.mkdir(parents=True, exist_ok=True)
             new.rename(directory)
     finally:
-        shutil.rmtree(work, ignore_errors=True)
+        Place.at(work).remove()
 
 
 def _move_all(moves: list[tuple[Path, Path]]) -> None:

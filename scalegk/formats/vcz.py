@@ -7,6 +7,7 @@ import xarray as xr
 
 from scalegk.errors import InputError
 from scalegk.formats import layout, zarr_io
+from scalegk.runtime.places import Place, is_url
 from scalegk.variables import LOCATION, MISSING_CALLS, Array
 
 _LABELS = frozenset(
@@ -16,7 +17,7 @@ _LABELS = frozenset(
 _CHUNK = 4096
 
 
-def open_vcz(path: Path) -> xr.Dataset:
+def open_vcz(path: Place) -> xr.Dataset:
     # The new source says that absent chunks are now read right.
     return zarr_io.open_dataset(path, _LABELS).assign_attrs(source=layout.SOURCE)
 
@@ -26,13 +27,18 @@ def refuse_misread(ds: xr.Dataset) -> None:
     origin = ds.encoding.get("source")
     if zarr_io.omits_zero_chunks(ds.attrs):
         writer = ds.attrs["source"]
-    elif origin and zarr_io.is_group(Path(origin)) and zarr_io.omits_zero_chunks(zarr_io.open_arrays(Path(origin))[0]):
+    elif (
+        origin
+        and not is_url(origin)
+        and zarr_io.is_group(Place.at(origin))
+        and zarr_io.omits_zero_chunks(zarr_io.open_arrays(Place.at(origin))[0])
+    ):
         writer = "bio2zarr 0.2 or later"
     else:
         return
     raise InputError(
         f"This Dataset comes from a store written by {writer}, which sgkit.load_dataset and xarray misread: "
-        f"all-zero chunks come back as arbitrary values. Open it with scalegk.open_genotypes({origin or 'PATH'!r})."
+        "all-zero chunks come back as arbitrary values. Open it with scalegk.open_genotypes."
     )
 
 

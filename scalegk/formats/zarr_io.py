@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,14 @@ import zarr
 
 from scalegk.errors import InputError
 from scalegk.runtime.graph import Graph
+from scalegk.runtime.places import Place
 from scalegk.variables import Array
 
 _DIMENSIONS = "_ARRAY_DIMENSIONS"
 
 
-def is_group(path: Path) -> bool:
-    return (path / ".zgroup").is_file()
+def is_group(location: Path | Place) -> bool:
+    return (Place.at(location) / ".zgroup").exists()
 
 
 def omits_zero_chunks(attributes: Mapping[Any, Any]) -> bool:
@@ -29,25 +30,63 @@ def omits_zero_chunks(attributes: Mapping[Any, Any]) -> bool:
     return version is not None and (int(version[1]), int(version[2])) >= (0, 2)
 
 
-def open_arrays(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+def open_arrays(place: Place) -> tuple[dict[str, Any], dict[str, Any]]:
     """The attributes and arrays of a group. No absent chunk is ever read as uninitialised memory."""
-    if (path / "zarr.json").exists():
-        raise InputError(f"{path} is in Zarr format 3, which sgkit cannot read yet. Write it in Zarr format 2.")
-    if not is_group(path):
+    if (place / "zarr.json").exists():
+        raise InputError(f"{place} is in Zarr format 3, which sgkit cannot read yet. Write it in Zarr format 2.")
+    if not is_group(place):
         raise InputError(
-            f"{path} is not a Zarr store: it has no .zgroup file." if path.exists() else f"{path} does not exist."
+            f"{place} is not a Zarr store: it has no .zgroup." if place.exists() else f"{place} does not exist."
         )
     try:
-        group = zarr.open_group(str(path.resolve()), mode="r")
+        group = zarr.open_group(_Files(place), mode="r")
         attributes, arrays = dict(group.attrs), dict(group.arrays())
     except (ValueError, KeyError) as error:
-        raise InputError(f"The metadata of {path} are damaged: {error}") from None
+        raise InputError(f"The metadata of {place} are damaged: {error}") from None
     for name, array in arrays.items():
         if array.fill_value is None and omits_zero_chunks(attributes):
             arrays[name] = _zero_filled(array)
         elif array.fill_value is None:
-            require_complete(array, path)
+            require_complete(array, place)
     return attributes, arrays
+
+
+class _Files(zarr.storage.Store):
+    """A read-only store in which only a file that is really absent counts as absent.
+
+    Zarr's own would take an I/O error, or a folder that a worker cannot see, for chunks of the fill value.
+    """
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+    def __getitem__(self, key: str) -> bytes:
+        data = (self.place / key).read()
+        if data is None and not is_group(self.place):
+            raise InputError(f"{self.place} has gone, or this worker cannot see it.")
+        if data is None:
+            raise KeyError(key)
+        return bytes(data)
+
+    def __contains__(self, key: object) -> bool:
+        return (self.place / str(key)).exists()
+
+    def getitems(self, keys: Sequence[str], *, contexts: object) -> dict[str, bytes]:
+        return {key: data for key in keys if (data := self.get(key)) is not None}
+
+    def listdir(self, path: str = "") -> list[str]:
+        return (self.place / path if path else self.place).names()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.listdir())
+
+    def __len__(self) -> int:
+        return len(self.listdir())
+
+    def __setitem__(self, key: str, value: object = None) -> None:
+        raise zarr.errors.ReadOnlyError
+
+    __delitem__ = __setitem__
 
 
 def _zero_filled(array: Any) -> Any:
@@ -59,9 +98,9 @@ def _zero_filled(array: Any) -> Any:
     return zarr.Array(zarr.KVStore(metadata), path=array.path, read_only=True, chunk_store=array.store)
 
 
-def require_complete(array: Any, path: Path) -> None:
-    folder = path / array.path
-    present = sum(1 for file in folder.rglob("*") if re.fullmatch(r"[\d.]*\d", file.name) and file.is_file())
+def require_complete(array: Any, path: Place) -> None:
+    files = path.filesystem.find((path / array.path).path)
+    present = sum(1 for file in files if re.fullmatch(r"[\d.]*\d", file.rpartition("/")[2]))
     if array.size and present < array.nchunks:
         raise InputError(
             f"{path} is incomplete: {array.path} has {present:,} of its {array.nchunks:,} chunks, and the others "
@@ -72,18 +111,20 @@ def require_complete(array: Any, path: Path) -> None:
 class _Chunks:
     """A stored array whose damaged chunks give an error that names it."""
 
-    def __init__(self, array: Any, path: Path) -> None:
+    def __init__(self, array: Any, path: Place) -> None:
         self.array, self.path = array, path
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
 
     def __getitem__(self, selection: Any) -> Array:
         try:
             return self.array[selection]
+        except InputError:
+            raise
         except (RuntimeError, ValueError, OSError) as error:
             raise InputError(f"A chunk of {self.array.path} in {self.path} is damaged: {error}") from None
 
 
-def open_dataset(path: Path, eager: frozenset[str]) -> xr.Dataset:
+def open_dataset(path: Place, eager: frozenset[str]) -> xr.Dataset:
     """The arrays as they are stored, with nothing masked or scaled. All but those in `eager` are lazy."""
     attributes, arrays = open_arrays(path)
     variables = {}
@@ -104,7 +145,7 @@ def open_dataset(path: Path, eager: frozenset[str]) -> xr.Dataset:
     return xr.Dataset(variables, attrs=attributes)
 
 
-def create_array(
+def _create_array(
     path: Path, name: str, dimensions: tuple[Hashable, ...], notes: Mapping[Hashable, Any], **options: Any
 ) -> Any:
     """Add an empty array to the group at `path`. Every chunk that is written is stored, even one of zeros."""
@@ -119,7 +160,7 @@ def write_dataset(ds: xr.Dataset, path: Path, chunks: Mapping[Hashable, int]) ->
     for name, variable in ds.variables.items():
         text = variable.dtype.kind in "OU"
         shuffle = numcodecs.Blosc.BITSHUFFLE if variable.dtype.itemsize == 1 else numcodecs.Blosc.SHUFFLE
-        array = create_array(
+        array = _create_array(
             path, str(name), variable.dims, variable.attrs, shape=variable.shape, dtype=str if text else variable.dtype,
             chunks=tuple(max(min(chunks.get(d, n), n), 1) for d, n in variable.sizes.items()), fill_value=None,
             compressor=numcodecs.Blosc("zstd", 3, shuffle),
@@ -129,11 +170,11 @@ def write_dataset(ds: xr.Dataset, path: Path, chunks: Mapping[Hashable, int]) ->
             continue
         data = variable.data.rechunk(array.chunks)
         graph.tasks.update(data.__dask_graph__())  # not optimised, so that the variables share their reads
-        writes += [graph.add(write_chunk, array, at, (data.name, *at)) for at in np.ndindex(data.numblocks)]
+        writes += [graph.add(_write_chunk, array, at, (data.name, *at)) for at in np.ndindex(data.numblocks)]
     graph.compute(writes, "Writing")
     zarr.open_group(str(path.resolve()), mode="a").attrs.put(ds.attrs)
     zarr.consolidate_metadata(str(path.resolve()))
 
 
-def write_chunk(array: Any, position: tuple[int, ...], values: Array) -> None:
+def _write_chunk(array: Any, position: tuple[int, ...], values: Array) -> None:
     array.blocks[position] = values

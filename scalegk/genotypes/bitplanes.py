@@ -11,7 +11,7 @@ homozygous plane before the sign plane. Padding is code 0, which adds nothing to
 import numpy as np
 from numba import njit
 
-from scalegk.genotypes.simd import GROUP, WORD, add_looked_up, add_weights, copy_marker
+from scalegk.genotypes.simd import GROUP, WORD, add_codes, add_looked_up, copy_marker
 from scalegk.variables import Array, Floats
 
 compiled = njit(nogil=True, cache=True)
@@ -98,8 +98,9 @@ def sum_by_sample(planes: Array, table: Floats, out: Floats) -> None:
 
 
 @compiled
-def sum_by_marker(planes: Array, weights: Floats, out: Floats) -> None:
-    """Add each sample's weight to ``out[word, code − 1, bit]``, for the codes 1, 2 and 3."""
+def count_codes(planes: Array, out: Array) -> None:
+    """Count the samples with the codes 1, 2 and 3 into ``out[word, code − 1, bit]``, which is int32."""
     for group in range(len(planes)):
-        for word in range(planes.shape[1]):
-            add_weights(planes[group], weights, group, out, word)
+        words = planes[group]
+        for word in range(len(words)):
+            add_codes(words, word, out)

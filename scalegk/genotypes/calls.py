@@ -9,6 +9,8 @@ import numpy as np
 
 from scalegk.errors import InputError
 from scalegk.genotypes.markers import Coding, Markers, Tally
+from scalegk.runtime.places import Place
+from scalegk.runtime.shelf import StoredArray, save
 from scalegk.variables import Array, Floats, Indexes
 
 GROUP = WORD = 32  # as in simd.py, which is not imported until it is needed
@@ -66,6 +68,9 @@ class PackedCalls:
     def __sizeof__(self) -> int:
         return self.planes.nbytes
 
+    def load(self) -> "PackedCalls":
+        return self
+
     @cached_property
     def missing(self) -> int:
         """The number of missing calls."""
@@ -83,11 +88,19 @@ class PackedCalls:
         loops().sum_by_sample(self.planes, self._table(recode), out)
         return out.ravel()[: self.samples]
 
-    def sum_by_marker(self, recode: Recode, weights: Floats) -> Floats:
-        return np.sum(self._weight_of_codes(weights) * self._table(recode), axis=1)
+    def project(self, recode: Recode, effects: Floats) -> Floats:
+        """Z·effects, (samples, vectors), where Z holds the recoded calls."""
+        return self._multiply(recode, effects, False, len(self.planes) * GROUP)[: self.samples]
+
+    def back_project(self, recode: Recode, weights: Floats) -> Floats:
+        """Z'·weights, (markers, vectors)."""
+        return self._multiply(recode, np.pad(weights, ((0, -self.samples % GROUP), (0, 0))), True, self.markers)
 
     def tally(self) -> Tally:
-        ones, missing, _, twos = self._weight_of_codes(np.ones(self.samples)).T
+        counts = np.zeros((self.planes.shape[1], 3, WORD), np.int32)
+        loops().count_codes(self.planes, counts)
+        missing, zeros, twos = counts.transpose(1, 0, 2).reshape(3, -1)[:, : self.markers].astype(float)
+        ones = self.samples - missing - zeros - twos
         return Tally(self.samples - missing, ones + 2 * twos, ones + 4 * twos, bool(ones.any()), False)
 
     def take(self, chosen: Indexes) -> "PackedCalls":
@@ -101,11 +114,12 @@ class PackedCalls:
         dosage = np.broadcast_to(DOSAGE_OF_CODE, (self.markers, 4))
         return np.array(recode(dosage, slice(None)), float, order="C")
 
-    def _weight_of_codes(self, weights: Floats) -> Floats:
-        sums = np.zeros((self.planes.shape[1], 3, WORD))
-        loops().sum_by_marker(self.planes, np.pad(weights, (0, -self.samples % GROUP)), sums)
-        others = sums.transpose(0, 2, 1).reshape(-1, 3)[: self.markers]
-        return np.column_stack([weights.sum() - others.sum(axis=1), others])
+    def _multiply(self, recode: Recode, block: Floats, by_marker: bool, rows: int) -> Floats:
+        from scalegk.genotypes import unpack
+
+        out, scratch = np.zeros((rows, block.shape[1])), aligned_zeros(unpack.scratch_shape, np.float64)
+        unpack.multiply(self.planes, self._table(recode), np.require(block, float, ["C", "W"]), by_marker, scratch, out)
+        return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +130,9 @@ class FloatCalls:
 
     def __sizeof__(self) -> int:
         return self.values.nbytes
+
+    def load(self) -> "FloatCalls":
+        return self
 
     @property
     def markers(self) -> int:
@@ -131,7 +148,11 @@ class FloatCalls:
     def sum_by_sample(self, recode: Recode) -> Floats:
         return sum((recode(self.dosage(at), at).sum(axis=0) for at in slabs(self.markers)), np.zeros(self.samples))
 
-    def sum_by_marker(self, recode: Recode, weights: Floats) -> Floats:
+    def project(self, recode: Recode, effects: Floats) -> Floats:
+        terms = (recode(self.dosage(at), at).T @ effects[at] for at in slabs(self.markers))
+        return sum(terms, np.zeros((self.samples, effects.shape[1])))
+
+    def back_project(self, recode: Recode, weights: Floats) -> Floats:
         return np.concatenate([recode(self.dosage(at), at) @ weights for at in slabs(self.markers)])
 
     def tally(self) -> Tally:
@@ -151,6 +172,30 @@ class FloatCalls:
 
 
 Calls = PackedCalls | FloatCalls
+
+
+@dataclass(frozen=True, eq=False)
+class StoredCalls:
+    """Calls in a file. `shape` is that of packed calls, (samples, markers), and None for floats."""
+
+    array: StoredArray
+    shape: tuple[int, int] | None
+
+    @classmethod
+    def of(cls, calls: Calls, folder: Place) -> "StoredCalls":
+        if isinstance(calls, FloatCalls):
+            return cls(save(folder, calls.values), None)
+        return cls(save(folder, calls.planes), (calls.samples, calls.markers))
+
+    def load(self) -> Calls:
+        # A copy, because Numba would compile every loop again for a read-only array.
+        values = aligned_zeros(self.array.shape, np.dtype(self.array.dtype).type)
+        values[...] = self.array
+        return FloatCalls(values) if self.shape is None else PackedCalls(values, *self.shape)
+
+
+HeldCalls = Calls | StoredCalls
+"""What a task is given. It calls `load` when it needs them, so that it holds one tile's at a time."""
 
 
 def join(blocks: Sequence[Calls]) -> Calls:

@@ -1,30 +1,30 @@
 """Genotypes that have been read: one `Calls` for each tile of samples, held where tasks run."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import add
+from functools import reduce
+from itertools import chain
+from operator import add, iadd
 
 import numpy as np
 
 from scalegk.errors import InputError
-from scalegk.genotypes.calls import Calls, centred
+from scalegk.genotypes.calls import Calls, HeldCalls, centred
 from scalegk.genotypes.markers import Census, Coding, Markers, Tally, markers_of
-from scalegk.runtime.graph import Graph, Handle
+from scalegk.runtime.graph import Graph, Handle, holders, threads
+from scalegk.runtime.shelf import Shelf
 from scalegk.runtime.tiling import Tiling
 from scalegk.variables import Array, Flags, Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
+    """`shelf` is where the tiles are, and keeps them for as long as the cohort is in use."""
+
     tiling: Tiling
     tiles: list[Handle]
-
-    def batches(self, tiles: int) -> list[tuple[slice, "Cohort"]]:
-        """Runs of so many tiles, each with its place among the samples."""
-        runs = Tiling.regular(len(self.tiles), tiles).slices
-        parts = [Cohort(Tiling(self.tiling.sizes[run]), self.tiles[run]) for run in runs]
-        return list(zip(Tiling(tuple(part.tiling.length for part in parts)).slices, parts, strict=True))
+    shelf: Shelf
 
     def tally(self) -> Tally:
         graph = Graph()
@@ -38,30 +38,39 @@ class Cohort:
         return result, np.concatenate(parts)
 
     def has_calls(self, markers: Markers) -> Flags:
-        return np.concatenate(self._each(_has_calls, markers))
+        return np.concatenate(self.each(_has_calls, markers))
 
     def fingerprint(self, markers: Markers) -> str:
         """A digest of the calls at the markers that vary. It does not depend on tiling or file format."""
-        return hashlib.sha256(np.concatenate(self._each(_checksums, markers)).astype("<i8").tobytes()).hexdigest()
+        return hashlib.sha256(np.concatenate(self.each(_checksums, markers)).astype("<i8").tobytes()).hexdigest()
 
-    def score(self, markers: Markers, coding: Coding, effects: Floats) -> Floats:
-        """Z·effects, for the centred codes Z."""
-        return np.concatenate(self._each(_score, markers, coding, effects))
+    def project(self, markers: Markers, coding: Coding, effects: Floats) -> Floats:
+        """Z·effects, for the centred codes Z and a block of vectors."""
+        return np.concatenate(self.each(_project, markers, coding, effects))
 
     def back_project(self, markers: Markers, coding: Coding, weights: Floats) -> Floats:
-        """Z'·weights."""
-        graph = Graph()
-        shared = graph.share(markers)
-        parts = [
-            graph.add(_back_project, tile, shared, coding, weights[at])
-            for tile, at in zip(self.tiles, self.tiling.slices, strict=True)
-        ]
+        """Z'·weights. A task sums over a worker's tiles, since each sum is as long as the markers."""
+        graph, at = Graph(), self.tiling.slices
+        shared, parts = graph.share(markers), []
+        for group in self._groups():
+            pairs = [[self.tiles[i], weights[at[i]]] for i in group]
+            parts.append(graph.add(_back_project, pairs, shared, coding))
         return graph.compute([graph.add_tree(add, parts)])[0]
 
-    def _each(self, function: Handle, *arguments: object) -> list[Array]:
-        graph = Graph()
+    def each(self, function: Callable[..., Array], *arguments: object) -> list[Array]:
+        """``function(calls, *arguments)`` for each tile, run where the calls are."""
+        graph, groups = Graph(), self._groups()
         shared = [graph.share(argument) for argument in arguments]
-        return graph.compute([graph.add(function, tile, *shared) for tile in self.tiles])
+        keys = [graph.add(_apply, function, [self.tiles[i] for i in group], *shared) for group in groups]
+        results = dict(zip(chain(*groups), chain(*graph.compute(keys)), strict=True))
+        return [results[i] for i in range(len(self.tiles))]
+
+    def _groups(self) -> list[list[int]]:
+        """Tiles that one worker holds, in about four groups for each thread."""
+        size, held = -(-len(self.tiles) // (4 * threads())), dict[str, list[int]]()
+        for i, worker in enumerate(holders(self.tiles)):
+            held.setdefault(worker, []).append(i)
+        return [tiles[start : start + size] for tiles in held.values() for start in range(0, len(tiles), size)]
 
 
 def add_census(graph: Graph, tiles: Sequence[Handle], ploidy: int) -> tuple[Handle, list[Handle]]:
@@ -76,8 +85,8 @@ def _add_tally(graph: Graph, tiles: Sequence[Handle]) -> Handle:
     return graph.add_tree(add, [graph.add(_tally, tile) for tile in tiles])
 
 
-def _tally(calls: Calls) -> Tally:
-    return calls.tally()
+def _tally(calls: HeldCalls) -> Tally:
+    return calls.load().tally()
 
 
 def _census(markers: Markers, tally: Tally, flags: Sequence[Flags]) -> Census:
@@ -90,8 +99,8 @@ def _census(markers: Markers, tally: Tally, flags: Sequence[Flags]) -> Census:
     return census
 
 
-def _has_calls(calls: Calls, markers: Markers) -> Flags:
-    return calls.sum_by_sample(lambda dosage, at: ~np.isnan(dosage) & markers.varies[at, None]) > 0
+def _has_calls(calls: HeldCalls, markers: Markers) -> Flags:
+    return calls.load().sum_by_sample(lambda dosage, at: ~np.isnan(dosage) & markers.varies[at, None]) > 0
 
 
 def _checksums(calls: Calls, markers: Markers) -> Floats:
@@ -106,10 +115,13 @@ def _checksums(calls: Calls, markers: Markers) -> Floats:
     return calls.sum_by_sample(lambda dosage, at: np.nan_to_num(np.rint(dosage * 4096), nan=-1) * weights[at, None])
 
 
-def _score(calls: Calls, markers: Markers, coding: Coding, effects: Floats) -> Floats:
-    z = centred(markers, coding)
-    return calls.sum_by_sample(lambda dosage, at: z(dosage, at) * effects[at, None])
+def _apply(function: Callable[..., Array], tiles: Sequence[HeldCalls], *arguments: object) -> list[Array]:
+    return [function(tile.load(), *arguments) for tile in tiles]
 
 
-def _back_project(calls: Calls, markers: Markers, coding: Coding, weights: Floats) -> Floats:
-    return calls.sum_by_marker(centred(markers, coding), weights)
+def _project(calls: Calls, markers: Markers, coding: Coding, effects: Floats) -> Floats:
+    return calls.project(centred(markers, coding), effects)
+
+
+def _back_project(pairs: Sequence[tuple[HeldCalls, Floats]], markers: Markers, coding: Coding) -> Floats:
+    return reduce(iadd, (calls.load().back_project(centred(markers, coding), weights) for calls, weights in pairs))

@@ -6,7 +6,16 @@ from functools import cache, partial
 
 import numpy as np
 
-from scalegk.genotypes.calls import GROUP, Calls, PackedCalls, aligned_zeros, centred, require_hard_calls, slabs
+from scalegk.genotypes.calls import (
+    GROUP,
+    Calls,
+    HeldCalls,
+    PackedCalls,
+    aligned_zeros,
+    centred,
+    require_hard_calls,
+    slabs,
+)
 from scalegk.genotypes.markers import Coding, Markers
 from scalegk.variables import Array, Floats
 
@@ -30,7 +39,7 @@ class Panel:
     u·c − c·c/2, missing calls taking u = c.
     """
 
-    calls: Calls
+    calls: HeldCalls
     norms: dict[Coding, Floats]
     shifts: dict[Coding, Floats]
 
@@ -38,11 +47,12 @@ class Panel:
         return self.calls.__sizeof__()
 
 
-def make_panel(calls: Calls, markers: Markers, codings: Collection[Coding]) -> Panel:
+def make_panel(held: HeldCalls, markers: Markers, codings: Collection[Coding]) -> Panel:
+    calls = held.load()
     if Coding.HETEROZYGOSITY in codings:
         require_hard_calls(calls)
     sums = {coding: _norms_and_shifts(calls, markers, coding) for coding in codings}
-    return Panel(calls, {c: pair[0] for c, pair in sums.items()}, {c: pair[1] for c, pair in sums.items()})
+    return Panel(held, {c: pair[0] for c, pair in sums.items()}, {c: pair[1] for c, pair in sums.items()})
 
 
 def _norms_and_shifts(calls: Calls, markers: Markers, coding: Coding) -> tuple[Floats, Floats]:
@@ -60,7 +70,8 @@ def cross_products(
     With `columns` None, the symmetric product of `rows` with itself, at half the cost.
     """
     lower, columns = columns is None, columns or rows
-    left, right = rows.calls, columns.calls
+    left = rows.calls.load()
+    right = left if lower else columns.calls.load()
     if not (isinstance(left, PackedCalls) and isinstance(right, PackedCalls)):
         return {coding: _float_product(left, None if lower else right, markers, coding) for coding in codings}
 

@@ -4,7 +4,6 @@ Numba's own vectoriser does not keep a block of sums in registers, and these nee
 All of them work on one layout, whatever the CPU: see `scalegk.genotypes.bitplanes`.
 """
 
-from functools import partial
 from itertools import product
 from typing import Any
 
@@ -193,24 +192,23 @@ def add_rows(_: Any, values: Any, chosen: Any, start: Any, stop: Any, out: Any, 
 
 
 @intrinsic
-def add_weights(_: Any, group: Any, weights: Any, row: Any, out: Any, word: Any) -> Any:
-    """Add the samples' ``weights[row]`` to ``out[word, code − 1, bit]``. Here a lane is a marker."""
+def add_codes(_: Any, group: Any, word: Any, out: Any) -> Any:
+    """Count a group's samples into ``out[word, code − 1, bit]``. Here a lane is a marker."""
 
     def generate(context: Any, b: Any, signature: Any, arguments: Any) -> Any:
-        group, weights, out = (_data(context, b, signature, arguments, k) for k in (0, 1, 3))
-        row, word = arguments[2], arguments[4]
-
-        def term(code: int, lane: Any) -> Any:
-            first = b.add(b.mul(word, _I64(2 * GROUP)), lane)
+        group, out = (_data(context, b, signature, arguments, k) for k in (0, 2))
+        word, counts = arguments[1], ir.VectorType(_I32, WORD)
+        cells = [_vector_at(b, out, b.mul(b.add(b.mul(word, _I64(3)), _I64(k)), _I64(WORD)), counts) for k in range(3)]
+        sums = [cgutils.alloca_once_value(b, ir.Constant(counts, None)) for _ in cells]
+        places, one = ir.Constant(counts, list(range(WORD))), _broadcast(b, _I32(1), WORD)
+        with cgutils.for_range(b, _I64(GROUP)) as lane:
+            first = b.add(b.mul(word, _I64(2 * GROUP)), lane.index)
             homozygous, sign = (b.load(b.gep(group, [b.add(first, _I64(p * GROUP))])) for p in range(2))
-            bits = b.and_(homozygous if code & 2 else b.not_(homozygous), sign if code & 1 else b.not_(sign))
-            weight = _broadcast(b, b.load(b.gep(weights, [b.add(b.mul(row, _I64(GROUP)), lane)])), WORD)
-            mask = b.bitcast(bits, ir.VectorType(ir.IntType(1), WORD))
-            return b.select(mask, weight, ir.Constant(_DOUBLES, None))
-
-        for code in (1, 2, 3):
-            target = b.add(b.mul(word, _I64(3)), _I64(code - 1))
-            _accumulate(b, out, target, _I64(0), _I64(GROUP), partial(term, code))
+            for code, total in enumerate(sums, 1):
+                bits = b.and_(homozygous if code & 2 else b.not_(homozygous), sign if code & 1 else b.not_(sign))
+                _add_to(b, total, b.and_(b.lshr(_broadcast(b, bits, WORD), places), one))
+        for cell, total in zip(cells, sums, strict=True):
+            _add_to(b, cell, b.load(total))
         return context.get_dummy_value()
 
-    return types.void(group, weights, types.int64, out, types.int64), generate
+    return types.void(group, types.int64, out), generate

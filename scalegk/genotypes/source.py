@@ -1,5 +1,6 @@
 """Stored genotypes, and the one pass that turns them into `Calls` for each tile of samples."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,13 +8,14 @@ from typing import Any
 
 from scalegk.errors import InputError
 from scalegk.genotypes import encode
-from scalegk.genotypes.calls import WORD, Calls, join
+from scalegk.genotypes.calls import WORD, Calls, HeldCalls, StoredCalls, join
 from scalegk.genotypes.variants import Variants
 from scalegk.runtime.graph import Graph, Handle, inline
+from scalegk.runtime.places import Place
 from scalegk.runtime.tiling import Tiling
 from scalegk.variables import Array, Flags, Indexes, Texts
 
-_BLOCK_CALLS = 2**24  # calls that one task reads
+BLOCK_CALLS = 2**23  # calls that one task reads
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,20 +31,30 @@ class Source(ABC):
     def bytes_per_call(self) -> float:
         """The most that a call can take once it is read."""
 
+    @property
+    def chunk_bytes(self) -> int:
+        """The least that has to be read at once."""
+        return 0
+
     @abstractmethod
     def _blocks(self, graph: Graph, markers: Tiling, samples: Tiling) -> Callable[[int, int, Handle], Handle]:
         """A function of a block of markers, a tile of samples and its `counted` that gives the call to encode."""
 
     def read(
-        self, graph: Graph, tiling: Tiling, counted: Flags | None = None, chosen: Indexes | None = None
+        self,
+        graph: Graph,
+        tiling: Tiling,
+        counted: Flags | None = None,
+        chosen: Indexes | None = None,
+        folder: Place | None = None,
     ) -> list[Handle]:
         """Add the tasks that read each call once, and return the key of each tile's `Calls`.
 
         `counted` says which alleles the dosage counts (by default all but the first), and `chosen` which
-        markers to keep, in which order, with −1 for one that is absent.
+        markers to keep, in which order, with −1 for one that is absent. With a `folder`, the calls go to files there.
         """
         counted = self.variants.default_counted if counted is None else counted
-        words = max(_BLOCK_CALLS // max(tiling.sizes) // WORD, 1)
+        words = max(BLOCK_CALLS // max(tiling.sizes) // WORD, 1)
         markers = Tiling.regular(len(self.variants), words * WORD)
         encoded = self._blocks(graph, markers, tiling)
         flags = [graph.share(counted[at]) for at in markers.slices]
@@ -52,7 +64,7 @@ class Source(ABC):
         for i, at in enumerate(tiling.slices):
             ids = graph.share(self.samples[at])
             blocks = [graph.add(_encode, names[k], ids, encoded(k, i, flags[k])) for k in range(len(markers))]
-            tiles.append(graph.add(_assemble, blocks, order))
+            tiles.append(graph.add(_assemble, blocks, order, folder))
         return tiles
 
 
@@ -67,9 +79,9 @@ def _encode(variants: Texts, samples: Texts, call: Sequence[Any]) -> Calls:
         ) from None
 
 
-def _assemble(blocks: Sequence[Calls], chosen: Indexes | None) -> Calls:
-    calls = join(blocks)
-    return calls if chosen is None else calls.take(chosen)
+def _assemble(blocks: Sequence[Calls], chosen: Indexes | None, folder: Place | None) -> HeldCalls:
+    calls = join(blocks) if chosen is None else join(blocks).take(chosen)
+    return calls if folder is None else StoredCalls.of(calls, folder)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +95,10 @@ class ArraySource(Source):
         if self.array.ndim == 3:
             return 0.25 if self.ploidy == 2 else 4
         return 0.25 if self.array.dtype.kind != "f" and self.ploidy == 2 else max(self.array.itemsize, 4)
+
+    @property
+    def chunk_bytes(self) -> int:
+        return int(math.prod(self.array.chunksize) * self.array.itemsize)
 
     def _blocks(self, graph: Graph, markers: Tiling, samples: Tiling) -> Callable[[int, int, Handle], Handle]:
         keys = graph.include(self.array.rechunk((markers.sizes, samples.sizes, -1)[: self.array.ndim]))

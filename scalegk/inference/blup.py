@@ -14,57 +14,54 @@ import numpy as np
 
 from scalegk.genotypes.cohort import Cohort
 from scalegk.inference.breeding import breeding_values, has_breeding_value
-from scalegk.inference.projection import Projection
-from scalegk.kernels.fitted import FittedKernels, diagonals
+from scalegk.inference.mixed import Centred
+from scalegk.inference.sampling import Simulation
+from scalegk.kernels.fitted import FittedKernels
 from scalegk.linalg.operators import CrossCovariance
 from scalegk.variables import Flags, Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Uncertainty:
-    """What the errors of any targets need: P, the weights u of the mean sample, u'Cu, Pc̄ and c̄'Pc̄."""
+class Predictor:
+    """All that scores samples for one trait.
 
-    projection: Projection
-    mean: Floats
-    mean_variance: float
-    mean_weights: Floats
-    mean_explained: float
+    `weights` is L'Py, and `shift` comes from `dominance_shift`. Without `centred` there are no reliabilities,
+    and with `simulation` they are estimated.
+    """
 
-    @classmethod
-    def of(cls, projection: Projection, training: CrossCovariance, centre_on: Flags) -> "Uncertainty":
-        mean = centre_on / centre_on.sum()
-        with_mean = training.products(mean[:, None]).sum(axis=0)[:, 0]
-        at_records = with_mean[training.records.sample]
-        weights = projection.apply(at_records[:, None])[:, 0]
-        return cls(projection, mean, float(mean @ with_mean), weights, float(at_records @ weights))
+    fitted: FittedKernels
+    weights: Floats
+    shift: Floats
+    centred: Centred | None
+    simulation: Simulation | None
 
-    def errors(self, cross: CrossCovariance, own: Floats) -> tuple[Floats, Floats]:
-        """The standard error and reliability of each target. `own` is K_ii, (kernels, targets)."""
-        on_records = np.column_stack([self.mean_weights, self.projection.removed])
-        products = cross.products(np.column_stack([self.mean, cross.records.to_samples(on_records)])).sum(axis=0)
-        prior = cross.variances @ own
-        explained = self.projection.inverse.quadratic_forms(cross) - np.square(products[:, 2:]).sum(axis=1)
-        centred_prior = prior - 2 * products[:, 0] + self.mean_variance
-        centred_explained = explained - 2 * products[:, 1] + self.mean_explained
-        reliability = np.divide(centred_explained, centred_prior, out=np.zeros(len(prior)), where=centred_prior > 0)
-        # Only rounding can put either outside its range.
-        return np.sqrt(np.maximum(prior - explained, 0)), reliability.clip(0, 1)
+    def score(self, targets: Cohort, has_calls: Flags, cross: CrossCovariance) -> dict[str, Floats]:
+        centred, columns = self.centred, [self.weights[:, None]]
+        if centred is not None:
+            on_records = np.column_stack([centred.mean_weights, centred.projection.removed])
+            columns += [centred.mean[:, None], cross.records.to_samples(on_records)]
+        products = cross.products(np.hstack(columns))
+        values = {"genetic_value": products[:, :, 0].sum(axis=0)}
+        if centred is not None:
+            values |= self._errors(centred, targets, has_calls, cross, products[:, :, 1:].sum(axis=0))
+        if has_breeding_value(self.fitted):
+            values["breeding_value"] = breeding_values(self.fitted, targets, products[:, :, 0], self.shift)
+        return {name: np.where(has_calls, column, np.nan) for name, column in values.items()}
 
-
-def genetic_values(
-    fitted: FittedKernels,
-    targets: Cohort,
-    has_calls: Flags,
-    cross: CrossCovariance,
-    weights: Floats,
-    shift: Floats,
-    uncertainty: Uncertainty | None,
-) -> dict[str, Floats]:
-    """All that is reported for each target. `weights` is L'Py, and `shift` comes from `dominance_shift`."""
-    by_kernel = cross.products(weights[:, None])[:, :, 0]
-    values = {"genetic_value": by_kernel.sum(axis=0)}
-    if uncertainty is not None:
-        values["se"], values["reliability"] = uncertainty.errors(cross, diagonals(fitted, targets))
-    if has_breeding_value(fitted):
-        values["breeding_value"] = breeding_values(fitted, targets, by_kernel, shift)
-    return {name: np.where(has_calls, column, np.nan) for name, column in values.items()}
+    def _errors(
+        self, centred: Centred, targets: Cohort, has_calls: Flags, cross: CrossCovariance, products: Floats
+    ) -> dict[str, Floats]:
+        """The columns of `products` are C times: the mean's weights, L'Pc̄, and L'B."""
+        prior = cross.diagonal()
+        centred_prior = prior - 2 * products[:, 0] + centred.mean @ centred.with_mean
+        # c'Pc − c̃'Pc̃, which is known exactly either way.
+        by_mean = 2 * products[:, 1] - centred.with_mean[cross.records.sample] @ centred.mean_weights
+        if self.simulation is None:
+            explained = centred.projection.inverse.quadratic_forms(cross) - np.square(products[:, 2:]).sum(axis=1)
+            reliability, error = (explained - by_mean) / np.where(centred_prior > 0, centred_prior, np.inf), 0 * prior
+        else:
+            reliability, error = self.simulation.reliabilities(centred, targets, cross, has_calls)
+            explained = reliability * centred_prior + by_mean
+        # Only rounding, or the stated error, can put either outside its range.
+        se = np.sqrt(np.maximum(prior - explained, 0))
+        return {"se": se, "reliability": reliability.clip(0, 1), "reliability_error": error}

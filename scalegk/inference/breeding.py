@@ -23,10 +23,14 @@ def dominance_shift(fitted: FittedKernels, training: Cohort, variances: Floats, 
     multiplier = sum(v / k.scale for v, k in zip(variances, kernels, strict=True) if isinstance(k, Dominance))
     if not multiplier:
         return np.zeros(len(markers.mean))
-    return multiplier * training.back_project(markers, Coding.HETEROZYGOSITY, weights) * (1 - 2 * markers.frequency)
+    return (
+        multiplier
+        * training.back_project(markers, Coding.HETEROZYGOSITY, weights[:, None])[:, 0]
+        * (1 - 2 * markers.frequency)
+    )
 
 
 def breeding_values(fitted: FittedKernels, cohort: Cohort, by_kernel: Floats, shift: Floats) -> Floats:
     """`by_kernel` holds each kernel term's BLUP for the samples of `cohort`."""
     additive = by_kernel[[isinstance(kernel, Additive) for kernel in fitted.kernels.values()]].sum(axis=0)
-    return additive + cohort.score(fitted.markers, Coding.DOSAGE, shift) if shift.any() else additive
+    return additive + cohort.project(fitted.markers, Coding.DOSAGE, shift[:, None])[:, 0] if shift.any() else additive

@@ -32,8 +32,8 @@ class HeldOut:
 
 def predict_held_out(model: MixedModel, solved: Solved, training: Design, held_out: Design, sample: Indexes) -> HeldOut:
     """Predict the records of `sample`, whose fixed design is `held_out`."""
-    genetic = model.cross(solved.estimates.variances).products(solved.sample_weights[:, None]).sum(axis=0)[:, 0]
-    kept, effects = solved.basis.kept, solved.estimates.fixed
+    genetic = model.cross(solved.estimates.variances).matmul(solved.sample_weights[:, None])[:, 0]
+    kept, effects = solved.basis.kept, solved.fixed
     centre = training.matrix[:, kept].mean(axis=0)
     fixed = (held_out.matrix[:, kept] - centre) @ effects
     fixed[~solved.basis.estimable(training.matrix, held_out.matrix)] = np.nan

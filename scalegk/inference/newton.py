@@ -4,6 +4,19 @@ import numpy as np
 
 from scalegk.variables import Floats
 
+_LEAST_EIGENVALUE = 1e-13
+
+
+def definite(information: Floats) -> Floats:
+    """Lift eigenvalues that rounding has left at or below zero.
+
+    They belong to combinations of variances about which the data say nothing, and which so get huge standard
+    errors. The estimates do not depend on this: they are where the score vanishes.
+    """
+    size = np.sqrt(np.maximum(information.diagonal(), 1e-40 * information.diagonal().max()))
+    values, vectors = np.linalg.eigh(information / np.outer(size, size))
+    return vectors * np.maximum(values, _LEAST_EIGENVALUE) @ vectors.T * np.outer(size, size)
+
 
 def inverse(information: Floats) -> Floats:
     """Invert after scaling to a unit diagonal, since the variances may differ by many orders of magnitude."""

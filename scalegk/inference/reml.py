@@ -13,9 +13,8 @@ import numpy as np
 
 from scalegk.errors import ConvergenceError, InputError, some
 from scalegk.inference import newton
-from scalegk.inference.design import Basis
-from scalegk.inference.projection import Projection
-from scalegk.linalg.contract import Solver
+from scalegk.linalg.contract import Solver, Terms
+from scalegk.runtime.journal import Journal
 from scalegk.runtime.progress import stage
 from scalegk.variables import Flags, Floats
 
@@ -29,7 +28,7 @@ _SHRINK = 10  # a variance falls by this factor at most in one step: far off, th
 
 @dataclass(frozen=True, eq=False)
 class RemlFit:
-    """Variances, and what follows from them. `weights` is Py, and `spread` is what a unit variance explains."""
+    """Variances, and what follows from them. `spread` is what a unit variance explains."""
 
     variances: Floats
     covariance: Floats
@@ -38,9 +37,6 @@ class RemlFit:
     spread: Floats
     log_likelihood: float
     log_likelihood_mc_error: float
-    fixed: Floats
-    fixed_se: Floats
-    weights: Floats
     evaluations: int
 
     @property
@@ -68,92 +64,67 @@ class _Point:
     score: Floats
     score_covariance: Floats
     information: Floats
-    weights: Floats
 
 
 class _Likelihood:
-    """Evaluates ℓ, and keeps the last projection only: each may hold a whole factor."""
+    """ℓ and its derivatives. Evaluations go in the `journal`, so that a stopped run resumes where it was."""
 
-    def __init__(self, solver: Solver, fixed: Floats, y: Floats) -> None:
-        self.solver, self.fixed, self.y = solver, fixed, y
-        self.evaluations = 0
-        self._last: tuple[_Point, Projection] | None = None
+    def __init__(self, solver: Solver, fixed: Floats, y: Floats, journal: Journal | None) -> None:
+        self.solver, self.fixed, self.y, self.journal = solver, fixed, y, journal
+        self.evaluations = self._refinements = 0
+        self._terms = solver.likelihood(fixed, y)
+
+    def refine(self) -> None:
+        del self._terms
+        self.solver = self.solver.refined()
+        self._terms = self.solver.likelihood(self.fixed, self.y)
+        self._refinements += 1
 
     def __call__(self, variances: Floats) -> _Point:
-        self._last = None
         self.evaluations += 1
-        inverse = self.solver.invert(variances)
-        projection, weights = Projection.of(inverse, self.fixed, self.y[:, None])
-        working = self.solver.covariance.products(weights)[:, :, 0].T
-        information = working.T @ projection.apply(working) / 2
-        logdet, traces = inverse.logdet(), inverse.traces(projection.removed)
-        point = _Point(
+        if self.journal is None:
+            terms = self._terms(variances)
+        else:
+            flat = self.journal.recall(np.append(variances, self._refinements), lambda: self._terms(variances).flat())
+            terms = Terms.from_flat(flat, len(variances))
+        return _Point(
             variances,
-            -(logdet.value[0] + projection.logdet_fixed + self.y @ weights[:, 0]) / 2,
-            logdet.error[0] / 2,
-            (weights[:, 0] @ working - traces.value) / 2,
-            traces.covariance / 4,
-            (information + information.T) / 2,
-            weights[:, 0],
+            -(terms.logdet.value[0] + terms.fit) / 2,
+            terms.logdet.error[0] / 2,
+            (terms.forms - terms.traces.value) / 2,
+            terms.traces.covariance / 4,
+            newton.definite(terms.cubic / 2),
         )
-        self._last = point, projection
-        return point
-
-    def projection(self, point: _Point) -> Projection:
-        if self._last is not None and self._last[0] is point:
-            return self._last[1]
-        self._last = None
-        return Projection.of(self.solver.invert(point.variances), self.fixed, self.y[:, None])[0]
 
 
-def reml(solver: Solver, basis: Basis, y: Floats, names: Sequence[str]) -> tuple[RemlFit, Projection]:
-    """Estimate the variances of the solver's terms, called `names`, and the fixed effects in `basis`."""
-    records, columns = basis.vectors.shape
-    if records < columns + len(names) + 1:
-        raise InputError(
-            f"{records} records are too few for {columns} fixed effects and {len(names)} variances. "
-            "Give more records, or fit a smaller model."
-        )
-    # P ignores the part of y that the fixed effects span, so taking it out first only saves rounding.
-    mean = y.mean()
-    fitted = basis.vectors.T @ (y - mean)
-    rest = y - mean - basis.vectors @ fitted
-    fitted[0] += mean * records**0.5
-    variance = rest @ rest / (records - columns)
-    if variance <= 1e-20 * y.var() + (1e-14 * mean) ** 2:
-        raise InputError("The fixed effects explain all of the variation, which leaves no variance to estimate.")
+def reml(solver: Solver, fixed: Floats, y: Floats, names: Sequence[str], journal: Journal | None = None) -> RemlFit:
+    """Estimate the variances of the solver's terms, called `names`.
 
-    spread = _spread(solver, names)
-    lower = np.append(np.zeros(len(names) - 1), RESIDUAL_BOUND * variance)
-    likelihood = _Likelihood(solver, basis.vectors, rest)
+    The columns of `fixed` are orthonormal, and `y` is orthogonal to them.
+    """
+    rank = len(y) - fixed.shape[1]
+    variance, spread = y @ y / rank, _spread(solver, names)
+    lower, unit = np.append(np.zeros(len(names) - 1), RESIDUAL_BOUND * variance), variance / spread
+    likelihood = _Likelihood(solver, fixed, y, journal)
     point = likelihood(variance / 2 * np.append(1 / spread[:-1] / (len(names) - 1), 1))
     _require_identifiable(point, names)
-    point = _climb(likelihood, point, lower, variance / spread)
+    point = _climb(likelihood, point, lower, unit)
     # In a small sample, ℓ can have a second peak where all kernels vanish. Its height needs no solve.
-    if -(records - columns) * (np.log(variance) + 1) / 2 > point.value + 3 * point.value_error + 1e-6:
-        start = likelihood(np.append(lower[:-1], variance))
-        point = _climb(likelihood, start, lower, variance / spread)
+    if -rank * (np.log(variance) + 1) / 2 > point.value + 3 * point.value_error + 1e-6:
+        point = _climb(likelihood, likelihood(np.append(lower[:-1], variance)), lower, unit)
     while np.any(_mc_error(point, lower) > MONTE_CARLO_SHARE * np.sqrt(newton.inverse(point.information).diagonal())):
-        likelihood.solver = likelihood.solver.refined()
-        point = _climb(likelihood, likelihood(point.variances), lower, variance / spread)
-
-    projection = likelihood.projection(point)
-    to_terms = np.linalg.inv(basis.triangle)
-    constant = (records - columns) * np.log(2 * np.pi) / 2 + np.log(np.abs(basis.triangle.diagonal())).sum()
-    fit = RemlFit(
+        likelihood.refine()
+        point = _climb(likelihood, likelihood(point.variances), lower, unit)
+    return RemlFit(
         variances=point.variances,
         covariance=newton.inverse(point.information),
         mc_error=_mc_error(point, lower),
         on_boundary=point.variances <= lower,
         spread=spread,
-        log_likelihood=float(point.value - constant),
+        log_likelihood=float(point.value - rank * np.log(2 * np.pi) / 2),
         log_likelihood_mc_error=float(point.value_error),
-        fixed=to_terms @ (fitted + projection.root @ (projection.removed.T @ rest)),
-        fixed_se=np.linalg.norm(to_terms @ projection.root, axis=1),
-        weights=point.weights,
         evaluations=likelihood.evaluations,
     )
-    return fit, projection
 
 
 def _spread(solver: Solver, names: Sequence[str]) -> Floats:
@@ -174,10 +145,18 @@ def _spread(solver: Solver, names: Sequence[str]) -> Floats:
 
 
 def _require_identifiable(point: _Point, names: Sequence[str]) -> None:
+    """Refuse a term that the fixed effects absorb, or two that are the same.
+
+    Several that are only nearly dependent, such as a range of bandwidths, are fine: the bounds settle them.
+    """
     # In units of the starting variances, each of which explains a like share.
-    values, vectors = np.linalg.eigh(point.information * np.outer(point.variances, point.variances))
-    if values[0] < 1e-12 * values[-1]:
-        tied = [name for name, part in zip(names, vectors[:, 0], strict=True) if abs(part) > 0.01]
+    information = point.information * np.outer(point.variances, point.variances)
+    size = np.sqrt(information.diagonal())
+    alike = np.triu(information / np.outer(size, size) > 1 - 1e-11, 1)
+    tied = [names[k] for k in np.argwhere(alike)[:1].ravel()] or [
+        names[k] for k in np.flatnonzero(size < 1e-7 * size.max())[:1]
+    ]
+    if tied:
         others = "each other" if len(tied) > 1 else "the fixed effects"
         raise InputError(
             f"The variance of {some(tied)} cannot be estimated: in these records they cannot be told from "
@@ -201,7 +180,9 @@ def _climb(likelihood: _Likelihood, point: _Point, lower: Floats, unit: Floats) 
             if length < tolerance and not (landing or held_back):
                 return point
             trial = _search(likelihood, point, step, floor, length, tolerance)
-            if trial is None and length < _ROUGH_TOLERANCE:
+            # A step that is lost in the rounding or the Monte Carlo error may fail to rise.
+            noise = np.sqrt(abs(np.sum(newton.inverse(point.information) * point.score_covariance)))
+            if trial is None and length < max(_ROUGH_TOLERANCE, noise / 4):
                 return point
             if trial is None or likelihood.evaluations > _MOST_EVALUATIONS:
                 raise ConvergenceError(

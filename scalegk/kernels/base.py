@@ -1,12 +1,17 @@
 """A kernel is an immutable recipe that maps cross-products of genotypes to similarities."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar
 
+import numpy as np
+
 from scalegk.genotypes.markers import Census, Coding
 from scalegk.variables import Floats
+
+Projector = Callable[[Coding], Floats]
+"""Gives Z·u for the centred codes Z and fresh standard normal effects u, (samples, draws)."""
 
 KINDS: dict[str, type["Kernel"]] = {}
 """Every kernel class, by the name that a SPEC gives it."""
@@ -45,7 +50,7 @@ def learned() -> Any:
 class Kernel(ABC):
     """A recipe for a covariance between samples. ``a * b`` is the Hadamard product, not rescaled.
 
-    A subclass is a frozen dataclass with a `name`, the `codings` that it uses, `fit` and `evaluate`.
+    A subclass is a frozen dataclass with a `name`, the `codings` that it uses, `fit`, `evaluate` and `feature`.
     """
 
     name: ClassVar[str]
@@ -66,6 +71,10 @@ class Kernel(ABC):
     @abstractmethod
     def evaluate(self, pairs: Pairs) -> Floats:
         """A new array with the fitted kernel's value for each pair."""
+
+    @abstractmethod
+    def feature(self, project: Projector, random: np.random.Generator) -> Floats:
+        """Random functions of the genotypes, (samples, draws), with mean zero and this kernel as covariance."""
 
     @classmethod
     def parameters(cls) -> dict[str, Any]:
@@ -107,6 +116,9 @@ class Product(Kernel):
         for factor in self.factors[1:]:
             values *= factor.evaluate(pairs)
         return values
+
+    def feature(self, project: Projector, random: np.random.Generator) -> Floats:
+        return np.prod([factor.feature(project, random) for factor in self.factors], axis=0)
 
     @property
     def spec(self) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from scalegk.errors import InputError
 from scalegk.genotypes.markers import Census, Coding
-from scalegk.kernels.base import Kernel, Pairs, learned
+from scalegk.kernels.base import Kernel, Pairs, Projector, learned
 from scalegk.variables import Floats
 
 
@@ -32,6 +32,11 @@ class Gaussian(Kernel):
     def evaluate(self, pairs: Pairs) -> Floats:
         exponent = pairs.squared_distance(Coding.DOSAGE) * -self.theta
         return np.exp(exponent, out=exponent)
+
+    def feature(self, project: Projector, random: np.random.Generator) -> Floats:
+        """Random Fourier features (Rahimi and Recht 2007)."""
+        angles = math.sqrt(2 * self.theta) * project(Coding.DOSAGE)
+        return math.sqrt(2) * np.cos(angles + np.pi / 4 * random.choice([1, 3, 5, 7], angles.shape[1]))
 
 
 def gaussian(h: float = 1.0) -> Kernel:

@@ -1,19 +1,19 @@
-"""Kernels fitted to training genotypes, and the tasks that build their tiles."""
+"""Kernels fitted to training genotypes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import getitem
 
 import numpy as np
 
-from scalegk.genotypes.calls import Calls
-from scalegk.genotypes.cohort import Cohort
+from scalegk.genotypes.calls import Calls, HeldCalls, centred
 from scalegk.genotypes.markers import Census, Coding, Markers
 from scalegk.genotypes.products import Panel, cross_products, make_panel
 from scalegk.kernels.base import Kernel, Pairs
-from scalegk.linalg.tiled import TiledMatrix
+from scalegk.kernels.linear import Linear
 from scalegk.runtime.graph import Graph, Handle
 from scalegk.variables import Floats
+
+_FEATURES = 8  # summed into one draw of a non-linear kernel, which brings it near enough to normal
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,10 @@ class FittedKernels:
     def codings(self) -> frozenset[Coding]:
         return frozenset().union(*(kernel.codings for kernel in self.kernels.values()))
 
-    def panel(self, calls: Calls) -> Panel:
+    def only(self, names: Iterable[str]) -> "FittedKernels":
+        return FittedKernels({name: self.kernels[name] for name in names}, self.markers)
+
+    def panel(self, calls: HeldCalls) -> Panel:
         return make_panel(calls, self.markers, self.codings)
 
     def block(self, rows: Panel, columns: Panel | None) -> list[Floats]:
@@ -48,6 +51,27 @@ class FittedKernels:
         pairs = Pairs(panel.norms, panel.norms, panel.norms)
         return np.stack([kernel.evaluate(pairs) for kernel in self.kernels.values()])
 
+    def draw(self, calls: Calls, variances: Floats, draws: int, random: np.random.Generator) -> Floats:
+        """Values with the covariance Σ variance × kernel, (samples, draws).
+
+        Generators in the same state give any tiles of samples their values in the same draws.
+        """
+
+        def project(coding: Coding) -> Floats:
+            return calls.project(centred(self.markers, coding), self._effects(draws, random))
+
+        total = np.zeros((calls.samples, draws))
+        for variance, kernel in zip(variances, self.kernels.values(), strict=True):
+            features = 1 if isinstance(kernel, Linear) else _FEATURES
+            for _ in range(features if variance else 0):
+                total += np.sqrt(variance / features) * kernel.feature(project, random)
+        return total
+
+    def _effects(self, draws: int, random: np.random.Generator) -> Floats:
+        effects = np.zeros((len(self.markers.mean), draws))
+        effects[self.markers.varies] = random.standard_normal((self.markers.varies.sum(), draws))
+        return effects
+
 
 def fit_kernels(kernels: Mapping[str, Kernel], census: Census) -> FittedKernels:
     return FittedKernels({name: kernel.fit(census) for name, kernel in kernels.items()}, census.markers)
@@ -55,43 +79,3 @@ def fit_kernels(kernels: Mapping[str, Kernel], census: Census) -> FittedKernels:
 
 def add_panels(graph: Graph, fitted: Handle, calls: Sequence[Handle]) -> list[Handle]:
     return [graph.add(FittedKernels.panel, fitted, tile) for tile in calls]
-
-
-def add_triangle(graph: Graph, fitted: Handle, panels: Sequence[Handle]) -> dict[tuple[int, int], Handle]:
-    """Add a task for each tile on or below the diagonal. Each gives a list, with one array for each kernel."""
-    return {
-        (i, j): graph.add(FittedKernels.block, fitted, rows, None if i == j else panels[j])
-        for i, rows in enumerate(panels)
-        for j in range(i + 1)
-    }
-
-
-def build(fitted: FittedKernels, training: Cohort, new: Cohort | None = None) -> list[TiledMatrix]:
-    """Each kernel among the `training` samples (one triangle), or between `new` samples and them."""
-    graph = Graph()
-    shared = graph.share(fitted)
-    columns = add_panels(graph, shared, training.tiles)
-    if new is None:
-        blocks = add_triangle(graph, shared, columns)
-    else:
-        blocks = {
-            (i, j): graph.add(FittedKernels.block, shared, rows, panel)
-            for i, rows in enumerate(add_panels(graph, shared, new.tiles))
-            for j, panel in enumerate(columns)
-        }
-    count = range(len(fitted.kernels))
-    tiles = graph.persist_all(
-        {(k, at): graph.add(getitem, block, k) for at, block in blocks.items() for k in count}, "Building kernels"
-    )
-    return [
-        TiledMatrix((new or training).tiling, training.tiling, {at: tiles[k, at] for at in blocks}, new is None)
-        for k in count
-    ]
-
-
-def diagonals(fitted: FittedKernels, cohort: Cohort) -> Floats:
-    """Each kernel between each sample and itself, (kernels, samples)."""
-    graph = Graph()
-    shared = graph.share(fitted)
-    keys = [graph.add(FittedKernels.diagonal, shared, panel) for panel in add_panels(graph, shared, cohort.tiles)]
-    return np.concatenate(graph.compute(keys), axis=1)

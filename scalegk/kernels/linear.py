@@ -3,9 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+
 from scalegk.errors import InputError
 from scalegk.genotypes.markers import Census, Coding
-from scalegk.kernels.base import Kernel, Pairs, learned
+from scalegk.kernels.base import Kernel, Pairs, Projector, learned
 from scalegk.variables import Floats
 
 
@@ -20,6 +22,9 @@ class Linear(Kernel):
 
     def evaluate(self, pairs: Pairs) -> Floats:
         return pairs.product(self.coding) * (1 / self.scale)
+
+    def feature(self, project: Projector, random: np.random.Generator) -> Floats:
+        return project(self.coding) * self.scale**-0.5
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from scalegk.errors import ConvergenceError, NotPositiveDefiniteError
 from scalegk.runtime.progress import stage
 from scalegk.variables import Floats
 
+MOST_STEPS = 5000
+
 Product = Callable[[Floats], Floats]
 
 
@@ -21,6 +23,9 @@ class Solution:
     norms: Floats
     alphas: Floats
     betas: Floats
+
+    def __getitem__(self, columns: slice) -> "Solution":
+        return Solution(self.x[:, columns], self.norms[columns], self.alphas[:, columns], self.betas[:, columns])
 
     def log_quadrature(self) -> Floats:
         """z'·log(M^-½·A·M^-½)·z for each column b = M^½·z.
@@ -34,23 +39,23 @@ class Solution:
             beta = beta[: len(alpha) - 1]
             diagonal = 1 / alpha
             diagonal[1:] += beta / alpha[:-1]
-            nodes, vectors = eigh_tridiagonal(diagonal, np.sqrt(beta) / alpha[:-1], lapack_driver="stev")
-            values[column] = vectors[0] ** 2 @ np.log(nodes)
+            nodes, weights = gauss_rule(diagonal, np.sqrt(beta) / alpha[:-1])
+            values[column] = weights @ np.log(nodes)
         return self.norms * values
 
 
 def conjugate_gradient(
-    matmul: Product, rhs: Floats, precondition: Product, tolerance: float, most_steps: int = 5000
+    matmul: Product, rhs: Floats, precondition: Product, tolerance: Floats | float, most_steps: int = MOST_STEPS
 ) -> Solution:
     """Solve A·x = rhs, where `matmul` applies A and `precondition` applies M⁻¹.
 
     All columns share each pass over A, and a column leaves the block once its residual, in the norm of M⁻¹,
-    has fallen by `tolerance`.
+    has fallen by its `tolerance`.
     """
     x = np.zeros(rhs.shape)
     direction = precondition(rhs)
-    norms = _dots(rhs, direction)
-    active = np.flatnonzero(norms)
+    norms = column_dots(rhs, direction)
+    active, goal = np.flatnonzero(norms), np.square(tolerance) * norms
     residual, direction, current = rhs[:, active], direction[:, active], norms[active]
     partial = np.zeros(residual.shape)
     coefficients: list[Floats] = []
@@ -59,10 +64,10 @@ def conjugate_gradient(
             if len(coefficients) == most_steps:
                 raise ConvergenceError(
                     f"Conjugate gradient reached a relative residual of {np.sqrt(current / norms[active]).max():.1e} "
-                    f"in {most_steps} steps, and needs {tolerance:.0e}. Use the cholesky solver."
+                    f"in {most_steps} steps, and needs {np.min(tolerance):.0e}. Use the cholesky solver."
                 )
             image = matmul(direction)
-            curvature = _dots(direction, image)
+            curvature = column_dots(direction, image)
             if not np.all(curvature > 0):
                 raise NotPositiveDefiniteError(
                     "The covariance matrix is not positive definite, or not finite. The cholesky solver "
@@ -71,13 +76,15 @@ def conjugate_gradient(
             alpha = current / curvature
             partial += direction * alpha
             residual -= image * alpha
+            del image
             preconditioned = precondition(residual)
-            previous, current = current, _dots(residual, preconditioned)
+            previous, current = current, column_dots(residual, preconditioned)
             direction *= current / previous
             direction += preconditioned
+            del preconditioned
             coefficients.append(np.full((2, len(norms)), np.nan))
             coefficients[-1][:, active] = alpha, current / previous
-            going = ~(current <= tolerance**2 * norms[active])
+            going = ~(current <= goal[active])
             if not going.all():
                 x[:, active[~going]] = partial[:, ~going]
                 partial, residual, direction = partial[:, going], residual[:, going], direction[:, going]
@@ -87,5 +94,11 @@ def conjugate_gradient(
     return Solution(x, norms, steps[:, 0], steps[:, 1])
 
 
-def _dots(a: Floats, b: Floats) -> Floats:
+def gauss_rule(diagonal: Floats, beside: Floats) -> tuple[Floats, Floats]:
+    """The nodes and weights of the quadrature that a Lanczos matrix defines."""
+    nodes, vectors = eigh_tridiagonal(diagonal, beside)
+    return nodes, vectors[0] ** 2
+
+
+def column_dots(a: Floats, b: Floats) -> Floats:
     return np.einsum("ij,ij->j", a, b)

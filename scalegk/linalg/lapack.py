@@ -42,7 +42,7 @@ def _copy(array: Floats) -> Floats:
 
 def cholesky(matrix: Floats) -> tuple[Floats, int | None]:
     """The lower factor, and the first row at which the matrix is not positive definite, if any."""
-    factor, info = _copy(np.tril(matrix)), np.zeros(1, np.intc)
+    factor, info = np.ascontiguousarray(np.tril(matrix), np.float64), np.zeros(1, np.intc)
     _call("dpotrf", b"U", len(factor), factor, len(factor), info)
     # Some builds of LAPACK pass NaN through without complaint.
     failed = np.flatnonzero(~np.isfinite(factor.diagonal()[: info[0] or None])).tolist()

@@ -1,13 +1,14 @@
 """Symmetric operators on records, of which a covariance is a weighted sum."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
 
-from scalegk.linalg.tiled import TiledMatrix, weighted_sum
+from scalegk.linalg.passes import product
+from scalegk.linalg.tiled import KernelMatrix, weighted_sum
 from scalegk.runtime.graph import Handle, inline
 from scalegk.runtime.tiling import Tiling
 from scalegk.variables import Floats, Indexes, Texts
@@ -49,16 +50,22 @@ class RecordMap:
     def to_samples(self, block: Floats) -> Floats:
         """L'·block."""
         samples, starts = self._runs
+        if len(samples) == len(block) == self.samples.length:
+            return block
         sums = np.zeros((self.samples.length, *block.shape[1:]))
         sums[samples] = block if len(samples) == len(block) else np.add.reduceat(block, starts)
         return sums
 
-    def both_sides(self, matrix: TiledMatrix, i: int, j: int) -> Handle:
+    def from_samples(self, block: Floats) -> Floats:
+        """L·block."""
+        return block if len(self._runs[0]) == len(self.sample) == len(block) else block[self.sample]
+
+    def both_sides(self, matrix: KernelMatrix, i: int, j: int) -> Handle:
         """A tile of L·matrix·L'."""
         (row, rows), (column, columns) = self._pieces[i], self._pieces[j]
         return inline(_select, matrix.tile(row, column), rows, columns)
 
-    def right_side(self, matrix: TiledMatrix, i: int, j: int) -> Handle:
+    def right_side(self, matrix: KernelMatrix, i: int, j: int) -> Handle:
         """A tile of matrix·L'."""
         column, columns = self._pieces[j]
         return inline(_select, matrix.tile(i, column), None, columns)
@@ -69,7 +76,7 @@ class RecordMap:
 
 
 def _select(tile: Floats, rows: Indexes | None, columns: Indexes | None) -> Floats:
-    tile = tile if rows is None else tile[rows]
+    tile = np.asarray(tile) if rows is None else np.asarray(tile)[rows]
     return tile if columns is None else tile.take(columns, axis=1)
 
 
@@ -77,7 +84,7 @@ def _select(tile: Floats, rows: Indexes | None, columns: Indexes | None) -> Floa
 class Mapped:
     """L·K·L': a stored kernel on samples, seen from the records."""
 
-    kernel: TiledMatrix
+    kernel: KernelMatrix
     records: RecordMap
 
     @property
@@ -85,10 +92,10 @@ class Mapped:
         return self.records.tiling
 
     def matmul(self, block: Floats) -> Floats:
-        return self.kernel.matmul(self.records.to_samples(block))[self.records.sample]
+        return self.records.from_samples(product(self.kernel, self.records.to_samples(block)))
 
     def diagonal(self) -> Floats:
-        return self.kernel.diagonal()[self.records.sample]
+        return self.kernel.diagonal[self.records.sample]
 
     def tile(self, i: int, j: int) -> Handle:
         return self.records.both_sides(self.kernel, i, j)
@@ -157,6 +164,14 @@ class Covariance:
         return WeightedSum([(float(v), term) for v, term in zip(variances, self.terms, strict=True) if v], self.tiling)
 
 
+def _combined(parts: Iterable[tuple[float, Callable[[Floats], Floats]]], block: Floats) -> Floats:
+    terms = (weight * matmul(block) for weight, matmul in parts)
+    total = next(terms)
+    for term in terms:
+        total += term
+    return total
+
+
 @dataclass(frozen=True, eq=False)
 class WeightedSum:
     """A lazy sum of operators."""
@@ -165,7 +180,7 @@ class WeightedSum:
     tiling: Tiling
 
     def matmul(self, block: Floats) -> Floats:
-        return sum((weight * term.matmul(block) for weight, term in self.parts), np.zeros(block.shape))
+        return _combined(((weight, term.matmul) for weight, term in self.parts), block)
 
     def diagonal(self) -> Floats:
         return sum((weight * term.diagonal() for weight, term in self.parts), np.zeros(self.tiling.length))
@@ -181,7 +196,7 @@ class CrossCovariance:
     """C = Σ variance_k·K_k between some target samples (rows) and the training samples (columns)."""
 
     variances: Floats
-    kernels: Sequence[TiledMatrix]
+    kernels: Sequence[KernelMatrix]
     records: RecordMap
 
     @property
@@ -190,7 +205,14 @@ class CrossCovariance:
 
     def products(self, block: Floats) -> Floats:
         """Each term's product with a block of vectors on the training samples, (terms, targets, vectors)."""
-        return np.stack([v * kernel.matmul(block) for v, kernel in zip(self.variances, self.kernels, strict=True)])
+        return np.stack([v * product(kernel, block) for v, kernel in zip(self.variances, self.kernels, strict=True)])
+
+    def matmul(self, block: Floats) -> Floats:
+        return _combined(((v, partial(product, k)) for v, k in zip(self.variances, self.kernels, strict=True)), block)
+
+    def diagonal(self) -> Floats:
+        """The variance of each target."""
+        return self.variances @ np.stack([kernel.diagonal for kernel in self.kernels])
 
     def column_block(self, target: int) -> list[Handle]:
         """L·C' for one tile of targets: a tile for each tile of records."""

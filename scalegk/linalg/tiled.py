@@ -1,18 +1,43 @@
-"""A matrix held as tiles where tasks run."""
+"""A matrix held as tiles: in the memory of whatever runs the tasks, or in a store."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import add
+from functools import cached_property
+from operator import add, attrgetter, getitem
+from typing import Any, Protocol
 
 import numpy as np
 
-from scalegk.runtime.graph import Graph, Handle, inline
+from scalegk.runtime.graph import Graph, Handle, holders, inline, threads
 from scalegk.runtime.tiling import Tiling
 from scalegk.variables import Floats
 
+Position = tuple[int, int]
+
+
+class KernelMatrix(Protocol):
+    """A kernel between two sets of samples, however it is held."""
+
+    @property
+    def rows(self) -> Tiling: ...
+
+    @property
+    def columns(self) -> Tiling: ...
+
+    @property
+    def diagonal(self) -> Floats:
+        """The kernel between each of the rows' samples and itself."""
+
+    def tile(self, i: int, j: int) -> Handle:
+        """A tile, for a task to pass to NumPy."""
+
+    def matmul(self, block: Floats) -> Floats:
+        """The product with a block of vectors, in one pass."""
+
 
 def transposed(tile: Handle) -> Handle:
-    return inline(np.transpose, tile)
+    return inline(attrgetter("T"), tile)
 
 
 def share_rows(graph: Graph, block: Floats, tiling: Tiling) -> list[Handle]:
@@ -20,43 +45,93 @@ def share_rows(graph: Graph, block: Floats, tiling: Tiling) -> list[Handle]:
     return [graph.share(block[at]) for at in tiling.slices]
 
 
+def bands_for(thread_count: int) -> int:
+    """Into how many bands a pass cuts each side: enough for four tasks a thread, since vectors travel by band."""
+    return math.ceil(math.sqrt(8 * thread_count))
+
+
 @dataclass(frozen=True, eq=False)
 class TiledMatrix:
-    """Tiles by position. A `symmetric` matrix holds only those on and below the diagonal."""
+    """A symmetric matrix, of which the tiles on and below the diagonal are held."""
 
     rows: Tiling
-    columns: Tiling
-    tiles: Mapping[tuple[int, int], Handle]
-    symmetric: bool
+    tiles: Mapping[Position, Handle]
 
-    def tile(self, i: int, j: int) -> Handle:
-        return transposed(self.tiles[j, i]) if self.symmetric and j > i else self.tiles[i, j]
+    @property
+    def columns(self) -> Tiling:
+        return self.rows
 
-    def matmul(self, block: Floats) -> Floats:
-        """The product with a block of vectors, in one pass. Each task goes to its tile: only vectors travel."""
-        graph = Graph()
-        pieces = share_rows(graph, block, self.columns)
-        sums = [
-            graph.add_tree(add, [graph.add(np.matmul, self.tile(i, j), piece) for j, piece in enumerate(pieces)])
-            for i in range(len(self.rows))
-        ]
-        return np.concatenate(graph.compute(sums))
-
+    @cached_property
     def diagonal(self) -> Floats:
         graph = Graph()
         return np.concatenate(graph.compute([graph.add(_diagonal, self.tiles[i, i]) for i in range(len(self.rows))]))
 
+    def tile(self, i: int, j: int) -> Handle:
+        return transposed(self.tiles[j, i]) if j > i else self.tiles[i, j]
+
+    def matmul(self, block: Floats) -> Floats:
+        where = dict(zip(self.tiles, holders(list(self.tiles.values())), strict=True))
+        return multiply(self.rows, self.rows, self.tiles, where.get, True, block)
+
+
+def multiply(
+    rows: Tiling,
+    columns: Tiling,
+    tiles: Mapping[Position, Handle],
+    holder: Callable[[Position], object],
+    mirrored: bool,
+    block: Floats,
+) -> Floats:
+    """One pass: each tile is read once, where it is, and serves its mirror image too if `mirrored`.
+
+    A task takes the tiles that one `holder` has in one band of rows and one of columns. Only vectors travel.
+    """
+    graph, count = Graph(), bands_for(threads())
+    (down, row_place), (across, column_place) = (_bands(tiling, count) for tiling in (rows, columns))
+    pieces = share_rows(graph, block, across)
+    groups: dict[tuple[int, int, object], list[list[Any]]] = {}
+    for (i, j), tile in tiles.items():
+        (band, at), (other, other_at) = row_place[i], column_place[j]
+        groups.setdefault((band, other, holder((i, j))), []).append([tile, at, other_at, mirrored and i != j])
+    sums: list[list[Handle]] = [[] for _ in down.sizes]
+    for (band, other, _), group in groups.items():
+        apart = mirrored and band != other
+        task = graph.add(_multiply, group, down.sizes[band], pieces[other], pieces[band] if apart else None)
+        if apart:  # two results, which go to different sums
+            sums[other].append(graph.add(getitem, task, 1))
+            task = graph.add(getitem, task, 0)
+        sums[band].append(task)
+    return np.concatenate(graph.compute([graph.add_tree(add, parts) for parts in sums]))
+
+
+def _bands(tiling: Tiling, count: int) -> tuple[Tiling, list[tuple[int, slice]]]:
+    """Runs of tiles, and for each tile its run and its place there."""
+    runs = [Tiling(tuple(sizes.tolist())) for sizes in np.array_split(tiling.sizes, min(count, len(tiling)))]
+    return Tiling(tuple(run.length for run in runs)), [(k, at) for k, run in enumerate(runs) for at in run.slices]
+
+
+def _multiply(group: Iterable[Sequence[Any]], height: int, right: Floats, left: Floats | None) -> Any:
+    down = np.zeros((height, right.shape[1]))
+    across = down if left is None else np.zeros(right.shape)
+    for tile, rows, columns, mirror in group:
+        values = np.asarray(tile)
+        down[rows] += values @ right[columns]
+        if mirror:
+            across[columns] += values.T @ (right if left is None else left)[rows]
+    return down if across is down else [down, across]
+
 
 def _diagonal(tile: Floats) -> Floats:
-    return tile.diagonal().copy()
+    return np.diagonal(tile).copy()
 
 
 def weighted_sum(weights: Sequence[float], tiles: Sequence[Floats], shape: Sequence[int]) -> Floats:
     """Σ weight × tile, as a new array. A one-dimensional tile stands for a diagonal one."""
     total = np.zeros(shape)
-    for weight, tile in zip(weights, tiles, strict=True):
+    for weight, tile in zip(weights, map(np.asarray, tiles), strict=True):
         if tile.ndim == 1:
             total[np.diag_indices(len(tile))] += weight * tile
         else:
-            total += weight * tile
+            for start in range(0, len(tile), 64):  # in strips, so that no second tile is allocated
+                total[start : start + 64] += weight * tile[start : start + 64]
     return total

@@ -1,171 +1,159 @@
-"""Choose the tile size and the solver from the size of a job, and refuse one that cannot fit."""
+"""Choose how a job runs from its size, and refuse one that cannot fit."""
 
 import math
-import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
 
 from scalegk.errors import InputError, ResourceError, some
-from scalegk.linalg.contract import Solver
-from scalegk.linalg.operators import Covariance
-from scalegk.linalg.solvers import CholeskySolver, IterativeSolver, SpectralSolver
-from scalegk.linalg.solvers.iterative import PROBES, RANK
+from scalegk.planning.costs import PROCESS_BYTES, Cost, Job, Layout
+from scalegk.planning.plan import Plan, size_text
 from scalegk.runtime.resources import Capacity
-from scalegk.runtime.tiling import Tiling
 
 SOLVERS = ("auto", "spectral", "cholesky", "cg")
+RELIABILITIES = ("auto", "exact", "estimated", "none")
 
-PROCESS_BYTES = 300_000_000  # a process that has imported scalegk and Numba
-_ONE_TILE = 1024  # below this, more tasks would cost more than they gain
-_LARGEST_TILE = 4096
+_ONE_TILE = 2048  # below this, more tasks would cost more than they gain
+_SMALLEST_TILE, _LARGEST_TILE = 256, 2048
 _MOST_TILES = 512
-_EIGH_IN_FACTORISATIONS = 8  # what an eigendecomposition costs, in REML steps by Cholesky; a fit takes about 7
+_FEW_TILES = 128  # beyond this many a side, tiles grow instead
 _ALWAYS_SPECTRAL = 1024  # up to here overheads decide, and the spectral solver has fewer tasks
-
-
-def _gigabytes(size: float) -> str:
-    return f"{size / 1e9:,.2f} GB"
-
-
-@dataclass(frozen=True)
-class Job:
-    """What the planner knows. `records` and `sharing` describe the fits.
-
-    `sharing` counts the REML fits that use one set of records; with none, the variances are known.
-    """
-
-    samples: int
-    markers: int
-    bytes_per_call: float
-    kernels: int
-    records: int = 0
-    repeats: bool = False
-    sharing: int = 1
-    fixed: int = 1
-    candidates: int = 0
-    candidate_bytes_per_call: float = 0
+_PATIENCE = 600  # seconds that an exact answer may take, whatever a stochastic one would
+_WORKER_SHARE = 0.7  # of its limit, beyond which a Dask worker spills and then pauses
 
 
 @dataclass(frozen=True)
-class Plan:
-    """`candidates` is the tiling of the samples to predict, and `batch` how many of their tiles go at a time."""
+class Wishes:
+    """What the user fixed. `found_tile` is the tile size of stored kernels that the job could reuse."""
 
-    tiling: Tiling
-    candidates: Tiling
-    batch: int
-    solver: str
-    memory: int
-    capacity: Capacity
-    seed: int
-
-    def make_solver(self, covariance: Covariance) -> Solver:
-        if self.solver == "spectral":
-            # Threads only pay on a large matrix, and a cluster's workers decide their own.
-            threaded = self.capacity.processes == 1 and covariance.tiling.length > _ALWAYS_SPECTRAL
-            return SpectralSolver(covariance, self.capacity.threads if threaded else 1)
-        if self.solver == "cholesky":
-            return CholeskySolver(covariance)
-        return IterativeSolver.start(covariance, self.seed)
-
-    def __str__(self) -> str:
-        return (
-            f"solver {self.solver}; {len(self.tiling)} tiles a side of up to {max(self.tiling.sizes):,} samples; "
-            f"about {_gigabytes(self.memory)} of {_gigabytes(self.capacity.memory)}; "
-            f"{self.capacity.threads} threads in {self.capacity.processes} processes; seed {self.seed}"
-        )
+    solver: str = "auto"
+    reliability: str = "none"
+    tile_size: int | None = None
+    found_tile: int | None = None
+    work_dir: bool = False
+    keep_kernels: bool = False
+    seed: int = 0
 
 
-def choose_tiling(job: Job, capacity: Capacity, tile_size: int | None) -> Tiling:
-    """Enough tiles to keep the threads busy along a factorisation, each small enough for the budget."""
-    if tile_size is None:
-        spare = max(capacity.memory - capacity.processes * PROCESS_BYTES, 0)
-        largest = min(math.sqrt(spare / 4 / _task_bytes(job, capacity, 1)), _LARGEST_TILE)
-        wanted = min(max(job.samples / (4 * math.sqrt(capacity.threads)), _ONE_TILE), max(largest, 256))
-        tile_size = math.ceil(job.samples / math.ceil(job.samples / wanted) / 32) * 32
-    elif job.samples > _MOST_TILES * tile_size:
-        raise InputError(
-            f"A tile size of {tile_size} cuts {job.samples:,} samples into more than {_MOST_TILES} tiles a side. "
-            "Use a larger one."
-        )
-    return Tiling.regular(job.samples, tile_size)
+def make_plan(job: Job, capacity: Capacity, wishes: Wishes) -> Plan:
+    """An exact solver, unless it does not fit, or would take over ten minutes and twice as long as CG."""
+    _check(job, wishes)
+    tried: list[Cost] = []
+    best: dict[str, Cost] = {}
+    for solver in _solvers(job, wishes.solver):
+        options = []
+        for matrix_free in (False, True) if solver == "cg" and job.linear and not wishes.keep_kernels else (False,):
+            for cost in _costs(job, capacity, wishes, solver, matrix_free):
+                tried.append(cost)
+                if _shortfall(cost) <= 1:
+                    options.append(cost)
+                    break
+        if options:
+            best[solver] = min(options, key=lambda cost: cost.seconds)
+    if not best:
+        raise _refusal(min(tried, key=_shortfall), wishes)
+    chosen = next(iter(best.values()))
+    if "cg" in best and chosen.seconds > max(_PATIENCE, 2 * best["cg"].seconds):
+        chosen = best["cg"]
+    return Plan.of(chosen, wishes.seed)
 
 
-def _task_bytes(job: Job, capacity: Capacity, tile: int) -> int:
-    """What the running tasks hold besides the stored tiles."""
-    return capacity.threads * (2 * job.kernels + 5) * 8 * tile**2
-
-
-def _triangle(rows: int, tile: int) -> int:
-    return 4 * rows * (rows + min(tile, rows))
-
-
-def _base_bytes(job: Job, capacity: Capacity, tile: int) -> int:
-    calls = job.markers * (job.samples * job.bytes_per_call + job.candidates * job.candidate_bytes_per_call)
-    return int(capacity.processes * PROCESS_BYTES + calls + _task_bytes(job, capacity, tile))
-
-
-def _solver_bytes(job: Job, solver: str, tile: int) -> int:
-    vectors = 8 * job.samples * job.fixed * (job.kernels + 6)
-    if solver == "spectral":
-        return vectors + 8 * 5 * job.records**2  # the matrix, LAPACK's copy and workspace, the eigenvectors
-    if solver == "cholesky":
-        return vectors + 2 * _triangle(job.records, tile) + 8 * job.records * tile  # factor, inverse, a panel
-    return vectors + 8 * job.samples * (8 * max(RANK, PROBES) + RANK)
-
-
-def _preferred(job: Job, requested: str) -> Sequence[str]:
-    """The solvers to try, best first. Exact answers come before stochastic ones."""
-    if requested not in SOLVERS:
-        raise InputError(f"Unknown solver {requested!r}. The solvers are {some(SOLVERS)}.")
-    single = job.kernels == 1 and not job.repeats
-    if requested == "spectral" and not single:
+def _check(job: Job, wishes: Wishes) -> None:
+    for name, value, known in (("solver", wishes.solver, SOLVERS), ("reliability", wishes.reliability, RELIABILITIES)):
+        if value not in known:
+            raise InputError(f"Unknown {name} {value!r}. The choices are {some(known)}.")
+    if not isinstance(wishes.seed, Integral) or wishes.seed < 0:
+        raise InputError(f"The seed must be a whole number, zero or more; got {wishes.seed!r}.")
+    if wishes.solver == "spectral" and (job.kernels > 1 or job.repeats):
         raise InputError("The spectral solver takes one kernel and one record for each sample. Use cholesky.")
+    if wishes.tile_size and job.samples > _MOST_TILES * wishes.tile_size:
+        raise InputError(
+            f"A tile size of {wishes.tile_size} cuts {job.samples:,} samples into more than {_MOST_TILES} tiles a "
+            "side. Use a larger one."
+        )
+
+
+def _solvers(job: Job, requested: str) -> list[str]:
+    """The solvers to try, best first."""
+    if not job.records:
+        return ["none"]
     if requested != "auto":
         return [requested]
-    if single and job.sharing and (job.records <= _ALWAYS_SPECTRAL or 7 * job.sharing > _EIGH_IN_FACTORISATIONS):
+    # An eigendecomposition costs about as much as one REML fit by Cholesky, and serves all with its records.
+    if job.kernels == 1 and not job.repeats and job.fits and (job.records <= _ALWAYS_SPECTRAL or job.sharing > 1):
         return ["spectral", "cholesky", "cg"]
     return ["cholesky", "cg"]
 
 
-def plan_fit(job: Job, capacity: Capacity, tile_size: int | None, solver: str, seed: int) -> Plan:
-    """The first of the preferred solvers that fits the memory beside the kernels."""
-    if not isinstance(seed, int) or seed < 0:
-        raise InputError(f"The seed must be a whole number, zero or more; got {seed!r}.")
-    tiling = choose_tiling(job, capacity, tile_size)
-    tile = max(tiling.sizes)
-    candidates = Tiling.regular(job.candidates, tile_size or max(tile, _ONE_TILE))
-    batch = math.ceil(2 * capacity.threads / len(tiling))
-    entries = 8 * job.samples * sum(candidates.sizes[:batch]) * 2  # the next batch is built beside the last
-    entries += _triangle(job.samples, tile) if job.records else 0
-    base = _base_bytes(job, capacity, tile) + job.kernels * entries
-    needs = {name: base + _solver_bytes(job, name, tile) for name in _preferred(job, solver)}
-    for name, need in needs.items():
-        one_worker = _solver_bytes(job, name, tile) < capacity.memory / capacity.processes
-        if need <= capacity.memory and (name != "spectral" or one_worker):
-            return Plan(tiling, candidates, batch, name, need, capacity, seed)
-    other = "" if solver in ("auto", "cg") else ", the cg solver"
-    raise _too_large(job, min(needs.values()), capacity, f"fewer kernels{other}")
+def _tile_sizes(job: Job, capacity: Capacity, wishes: Wishes) -> list[int]:
+    """Best first: enough tiles to keep the threads busy along a factorisation, and then smaller ones."""
+    samples = max(job.samples, min(job.candidates, _ONE_TILE))  # candidates have the same tiles
+    if wishes.tile_size:
+        return [min(wishes.tile_size, samples)]
+    busy = min(max(samples / (4 * math.sqrt(capacity.threads)), _ONE_TILE / 2), _LARGEST_TILE)
+    wanted = [samples if samples <= _ONE_TILE else max(busy, samples / _FEW_TILES)]
+    while 0.75 * wanted[-1] >= max(_SMALLEST_TILE, samples / _MOST_TILES):
+        wanted.append(0.75 * wanted[-1])
+    even = (min(math.ceil(samples / math.ceil(samples / size) / 32) * 32, samples) for size in wanted)
+    return list(dict.fromkeys([wishes.found_tile, *even] if wishes.found_tile else even))
 
 
-def plan_stream(job: Job, capacity: Capacity, tile_size: int | None) -> Tiling:
-    """The tiling for work that passes over a kernel's tiles without keeping them."""
-    tiling = choose_tiling(job, capacity, tile_size)
-    need = _base_bytes(job, capacity, max(tiling.sizes))
-    if need > capacity.memory:
-        raise _too_large(job, need, capacity, "fewer markers")
-    return tiling
+def _costs(job: Job, capacity: Capacity, wishes: Wishes, solver: str, matrix_free: bool) -> Iterator[Cost]:
+    """Layouts, best first. Moving something to disk costs less than tiles that are much too small."""
+    sizes = _tile_sizes(job, capacity, wishes)
+    widths = sorted({math.ceil(job.fits / groups) for groups in range(1, job.fits + 1)} & set(range(33)), reverse=True)
+    places = [("memory", "memory", "memory"), ("memory", "memory", "disk"), ("memory", "disk", "disk"), ("disk",) * 3]
+    start = Layout(
+        solver, sizes[0], matrix_free=matrix_free, saved=wishes.work_dir and bool(job.records or not job.candidates)
+    )
+    groups = [sizes[:1], sizes[1:]] if wishes.found_tile else [sizes[:3], sizes[3:]]
+    for tiles in groups:
+        for genotypes, kernels, factor in places:
+            for tile in tiles:
+                for width in widths if solver == "cg" and widths else [1]:
+                    layout = replace(start, tile=tile, genotypes=genotypes, kernels=kernels, factor=factor, width=width)
+                    yield _with_reliability(job, layout, capacity, wishes.reliability)
 
 
-def require_disk(folder: Path, size: int) -> None:
-    free = shutil.disk_usage(folder).free
-    if size > free:
-        raise ResourceError(f"The output needs {_gigabytes(size)} of disk, and {_gigabytes(free)} are free.")
+def _with_reliability(job: Job, layout: Layout, capacity: Capacity, requested: str) -> Cost:
+    """Exact reliabilities, unless they would take over a minute more, and twice as long as estimated ones."""
+    exact, estimated = (Cost(job, replace(layout, reliability=kind), capacity) for kind in ("exact", "estimated"))
+    if requested != "auto":
+        return Cost(job, replace(layout, reliability=requested), capacity)
+    return estimated if exact.seconds > max(estimated.seconds + 60, 2 * estimated.seconds) else exact
 
 
-def _too_large(job: Job, need: int, capacity: Capacity, remedies: str) -> ResourceError:
+def _needs(cost: Cost) -> list[tuple[int, float, str]]:
+    """Each resource: what the job needs, what it may have, and its name."""
+    capacity = cost.capacity
+    needs = [(cost.local_bytes, float(capacity.memory), "memory on this machine")]
+    if capacity.worker_memory:
+        needs.append((cost.worker_bytes, _WORKER_SHARE * capacity.worker_memory, "memory on each worker"))
+    if capacity.disk is not None and cost.disk_bytes:
+        needs.append((cost.disk_bytes, float(capacity.disk), "disk in the work directory"))
+    return needs
+
+
+def _shortfall(cost: Cost) -> float:
+    return max(need / max(room, 1) for need, room, _ in _needs(cost))
+
+
+def _refusal(cost: Cost, wishes: Wishes) -> ResourceError:
+    job, capacity = cost.job, cost.capacity
+    short = [(need, room, name) for need, room, name in _needs(cost) if need > room]
+    lacking = "; and ".join(
+        f"{size_text(need)} of {name}, where {size_text(room)} may be used" for need, room, name in short
+    )
+    remedies = []
+    if any("memory" in name for _, _, name in short):
+        remedies.append(f"more memory (each process takes {size_text(PROCESS_BYTES)} before any work)")
+        remedies += ["fewer workers or threads"] if capacity.threads > 1 else []
+        remedies += ["a smaller tile size"] if wishes.tile_size else []
+    if any("disk" in name for _, _, name in short):
+        remedies.append("a --work-dir on a larger disk")
+        remedies += ["linear kernels alone, which need no tiles"] if job.linear < job.kernels else []
+    remedies += ["the cg solver"] if wishes.solver not in ("auto", "cg") else []
     return ResourceError(
-        f"{job.samples:,} samples and {job.markers:,} markers need about {_gigabytes(need)} of memory, and "
-        f"{_gigabytes(capacity.memory)} may be used. What would help: more memory or workers, fewer samples, "
-        f"{remedies}."
+        f"{job.samples:,} samples and {job.markers:,} markers need at least {lacking}. "
+        f"What would help: {', '.join(remedies)}, or fewer samples."
     )

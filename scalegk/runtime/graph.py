@@ -7,6 +7,7 @@ the long chains of a factorisation.
 import sys
 import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from typing import Any
 
@@ -15,6 +16,7 @@ import dask.threaded
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.optimization import cull
+from dask.system import CPU_COUNT
 
 from scalegk.runtime.progress import stage
 
@@ -27,6 +29,26 @@ Handle = Any
 def active_client() -> Any:
     """The ``distributed.Client`` that Dask would use, or None."""
     return getattr(_scheduler(), "__self__", None)
+
+
+def threads() -> int:
+    """How many tasks can run at once."""
+    client = active_client()
+    if client is None:
+        return int(dask.config.get("num_workers", None) or CPU_COUNT)
+    return max(sum(client.nthreads().values()), 1)
+
+
+def holders(handles: Sequence[Handle]) -> list[str]:
+    """The worker that holds each result, so that a task can take several without moving any; else ""."""
+    client = active_client()
+    if client is None:
+        return [""] * len(handles)
+    from distributed import Future
+
+    futures = [handle for handle in handles if isinstance(handle, Future)]
+    where = client.who_has(futures) if futures else {}
+    return [min(where.get(handle.key, ()), default="") if isinstance(handle, Future) else "" for handle in handles]
 
 
 def _scheduler() -> Callable[..., Any]:
@@ -72,7 +94,7 @@ class Graph:
     def compute(self, keys: Sequence[Handle], label: str | None = None) -> list[Any]:
         """Run the tasks behind `keys`, and bring their results here."""
         client = active_client()
-        if client is not None and label is None:
+        if client is not None and label is None and keys:
             return list(client.get(self._needed(keys), list(keys)))
         results = self.persist(keys, label)
         return results if client is None else list(client.gather(results))
@@ -80,11 +102,16 @@ class Graph:
     def persist(self, keys: Sequence[Handle], label: str | None = None) -> list[Handle]:
         """Run the tasks behind `keys`, leave the results where they are, and return handles to them."""
         keys, client = list(keys), active_client()
+        if not keys:
+            return []
         tasks = self._needed(keys)
         if client is None:
-            with stage(label, len(tasks)) as advance:
+            # A pool of our own, so that after an error or Ctrl-C no task is still writing when we clean up.
+            with stage(label, len(tasks)) as advance, ThreadPoolExecutor(threads()) as pool:
                 report = Callback(posttask=lambda *_: advance())._callback
-                return list(_scheduler()(tasks, keys, callbacks=[*Callback.active, report]))
+                get = _scheduler()
+                options = {"pool": pool} if get is dask.threaded.get else {}
+                return list(get(tasks, keys, callbacks=[*Callback.active, report], **options))
         from distributed import as_completed
 
         futures = list(client.get(tasks, keys, sync=False))

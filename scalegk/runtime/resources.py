@@ -1,41 +1,78 @@
-"""What a run may use: memory, threads, and the Dask scheduler that is active."""
+"""What a run may use: memory, threads, a work directory, and the Dask scheduler that is active."""
 
+import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import dask
 import dask.threaded
 import psutil
-from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from threadpoolctl import threadpool_limits
 
 from scalegk.errors import InputError, ResourceError
+from scalegk.runtime import graph, preflight
 from scalegk.runtime import progress as reporting
-from scalegk.runtime.graph import active_client
+from scalegk.runtime.machine import available_memory
+from scalegk.runtime.places import Place
+from scalegk.runtime.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Capacity:
-    """The memory in bytes, the threads and the processes that tasks run in."""
+    """What a plan must fit, in bytes. None is no known limit.
+
+    `memory` is for this process and the `local` ones among the `workers` together. With no workers, the
+    `threads` run in this process.
+    """
 
     memory: int
     threads: int
-    processes: int
+    workers: int = 0
+    local: int = 0
+    worker_memory: int | None = None
+    disk: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+def as_bytes(amount: int | str) -> int:
+    try:
+        size = parse_bytes(amount)
+    except (ValueError, OverflowError):
+        size = 0
+    if size < 1:
+        raise InputError(f"Cannot read {amount!r} as an amount of memory. Write it like 4GB.")
+    return size
+
+
+def free_disk(place: Place) -> int | None:
+    if not place.local:
+        return None
+    return shutil.disk_usage(next(path for path in (Path(place.path), *Path(place.path).parents) if path.exists())).free
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Runtime:
     """The resources of a run. An active ``distributed.Client`` is used; none is ever started.
 
     Parameters
     ----------
     memory
-        The budget, in bytes or as text such as ``"4GB"``. By default, the memory that is free, or the sum
-        of the workers' limits.
+        The budget of this process and any workers on this machine together, in bytes or as text such as
+        ``"4GB"``. By default, what is available. Each worker's own limit holds as well.
     threads
         Threads of the local scheduler; by default, one for each core. A cluster has its own.
+    work_dir
+        A path or fsspec URL for tiles and REML's progress, which every worker must see. A run that was
+        stopped resumes from it. Without one, tiles that do not fit memory go to a temporary folder.
+    keep_kernels
+        Leave the kernels in `work_dir` after success, for later runs to reuse.
+    temporary_dir
+        Where that temporary folder is made; by default, the system's place.
     tile_size
         Samples on the side of a tile. By default the planner chooses.
     progress
@@ -44,6 +81,9 @@ class Runtime:
 
     memory: int | str | None = None
     threads: int | None = None
+    work_dir: str | os.PathLike[str] | None = None
+    keep_kernels: bool = False
+    temporary_dir: str | os.PathLike[str] | None = None
     tile_size: int | None = None
     progress: reporting.Listener | None = None
 
@@ -51,29 +91,34 @@ class Runtime:
         for name, value in (("memory", self.budget), ("threads", self.threads), ("tile_size", self.tile_size)):
             if value is not None and value < 1:
                 raise InputError(f"{name} must be positive, not {getattr(self, name)}.")
+        if self.keep_kernels and self.work_dir is None:
+            raise InputError("Kernels can only be kept in a work directory. Give --work-dir as well.")
 
     @property
     def budget(self) -> int | None:
         """`memory` in bytes."""
-        try:
-            return None if self.memory is None else parse_bytes(self.memory)
-        except ValueError:
-            raise InputError(f"Cannot read {self.memory!r} as an amount of memory. Write it like 4GB.") from None
+        return None if self.memory is None else as_bytes(self.memory)
+
+    @property
+    def folder(self) -> Place:
+        """The work directory, or the place for a temporary one."""
+        return Place.at(self.work_dir or self.temporary_dir or tempfile.gettempdir())
 
     def capacity(self) -> Capacity:
         """What tasks can use now."""
-        client = active_client()
-        free = psutil.virtual_memory().available
+        client, memory, disk = graph.active_client(), self.budget or available_memory(), free_disk(self.folder)
         if client is None:
-            return Capacity(self.budget or free + psutil.Process().memory_info().rss, self._threads, 1)
-        workers = client.scheduler_info()["workers"].values()
+            return Capacity(memory, self._threads, disk=disk)
+        workers = client.scheduler_info()["workers"]
         if not workers:
             raise ResourceError(
                 "The Dask cluster has no workers. Start some, or wait for them with client.wait_for_workers()."
             )
-        limits = sum(worker["memory_limit"] or free // len(workers) for worker in workers)
-        threads = sum(worker["nthreads"] for worker in workers)
-        return Capacity(min(limits, self.budget or limits), threads, len(workers))
+        here = {address.address for addresses in psutil.net_if_addrs().values() for address in addresses}
+        local = [worker for address, worker in workers.items() if urlsplit(address).hostname in here]
+        memory += 0 if self.budget else sum(worker["metrics"]["memory"] for worker in local)
+        limit = min((worker["memory_limit"] for worker in workers.values() if worker["memory_limit"]), default=None)
+        return Capacity(memory, sum(w["nthreads"] for w in workers.values()), len(workers), len(local), limit, disk)
 
     @contextmanager
     def activate(self) -> Iterator[None]:
@@ -82,14 +127,31 @@ class Runtime:
             # Dask's threads are the parallelism: a threaded BLAS under each would oversubscribe the cores.
             stack.enter_context(threadpool_limits(1, user_api="blas"))
             stack.callback(reporting.listener.reset, reporting.listener.set(self.progress))
-            if active_client() is None:
+            if graph.active_client() is None:
                 scheduler = dask.config.get("scheduler", None) or dask.threaded.get
                 settings = {"scheduler": scheduler, "num_workers": self._threads}
             else:  # The only arrays in our graphs are blocks of vectors, and they have to travel.
                 settings = {"distributed.admin.large-graph-warning-threshold": "2GB"}
+                preflight.check_versions()
             stack.enter_context(dask.config.set(settings))
             yield
 
+    @contextmanager
+    def workspace(self, needed: bool) -> Iterator[Workspace | None]:
+        """The work directory if one was given, a temporary one if `needed`, or else None."""
+        if self.work_dir is None and not needed:
+            yield None
+            return
+        with ExitStack() as stack:
+            folder = self.folder
+            if self.work_dir is None:
+                folder = Place.at(tempfile.mkdtemp(prefix="scalegk-tiles-", dir=folder.path))
+                stack.callback(folder.remove)
+            workspace = stack.enter_context(Workspace(folder, self.keep_kernels, self.work_dir is None).opened())
+            remedy = "" if self.work_dir else " (this job needs one: give --work-dir)"
+            preflight.check_folder(workspace.scratch, f"the work directory {folder}{remedy}")
+            yield workspace
+
     @property
     def _threads(self) -> int:
-        return int(self.threads or dask.config.get("num_workers", None) or CPU_COUNT)
+        return self.threads or graph.threads()

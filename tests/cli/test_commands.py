@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
+import scalegk as sk
 from tests import builders
 from tests.reference import dense
 
@@ -35,7 +36,7 @@ def test_fit_then_predict_from_another_folder(cli, tmp_path, monkeypatch):
     assert "additive" in result.stdout
     assert sorted(os.listdir("fit")) == ["fixed.csv", "model.zarr", "predictions.csv", "run.log", "variance.csv"]
     assert header("fit/variance.csv").startswith("trait,component,variance,se,share,share_se")
-    assert header("fit/predictions.csv") == "id,trait,genetic_value,se,reliability,breeding_value"
+    assert header("fit/predictions.csv") == "id,trait,genetic_value,se,reliability,breeding_value,reliability_error"
     assert pd.read_csv("fit/fixed.csv").term.tolist() == ["intercept", "sex=m"]
     assert all(word in (tmp_path / "fit/run.log").read_text() for word in ("Versions", "Plan", "seed 0", "70 records"))
     monkeypatch.chdir("fit")
@@ -57,7 +58,10 @@ def test_kernel_files(cli):
     expected = dense.kernel("gaussian:h=2*additive", X)
     for name in ("K.zarr", "K.grm.bin"):
         cli("kernel", "x.bed", "--kernel", "gaussian:h=2*additive", "--tile-size", 27, "--out", name)
-    stored = xr.open_zarr("K.zarr")
+    stored = sk.open_kernel("K.zarr")
+    plain = xr.open_zarr("K.zarr")["kernel"].values  # any Zarr reader sees one triangle of tiles, and NaN
+    assert_allclose(np.tril(plain), np.tril(expected), atol=1e-12)
+    assert np.isnan(plain[0, -1])
     assert stored.attrs["scalegk_format_version"] == 1
     assert_allclose(stored["kernel"], expected, atol=1e-12)
     assert_allclose(np.fromfile("K.grm.bin", "<f4"), expected[np.tril_indices(70)], atol=1e-6)
@@ -138,7 +142,7 @@ def test_an_interrupted_run_leaves_nothing(stop, tmp_path):
     before = sorted(os.listdir())
     command = [*SCALEGK, "cv", *FIT[1:], "--repeats", "2000", "--out", "out"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        while not any("Kernels" in log.read_text() for log in tmp_path.glob(".*/new/run.log")):
+        while not any("Kernels are ready" in log.read_text() for log in tmp_path.glob(".*/new/run.log")):
             assert process.poll() is None
             time.sleep(0.05)
         process.send_signal(stop)

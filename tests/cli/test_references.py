@@ -8,6 +8,8 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
+import scalegk as sk
+
 ENVIRONMENTS = ["env1", "env2", "env4", "env5"]
 TRAITS = [word for name in ENVIRONMENTS for word in ("--trait", name)]
 WHEAT_KERNELS = [("additive", "linear"), ("gaussian", "gaussian")]
@@ -90,7 +92,7 @@ def test_mice_reach_gastons_optimum_from_the_default_start(name, count, data, cl
 
 def test_mice_by_stochastic_reml(data, cli, tmp_path):
     answer = reference(data / "mice")["reml"]["CD8"]
-    variance = fit_mice(cli, data / "mice", tmp_path, "--solver", "cg", "--no-reliability")
+    variance = fit_mice(cli, data / "mice", tmp_path, "--solver", "cg", "--reliability", "none")
     assert np.all((variance.mc_error > 0) & (variance.mc_error < 0.15 * variance.se))
     assert np.all(np.abs(variance.variance - [answer["var_u"], answer["var_e"]]) < 4 * variance.mc_error)
 
@@ -107,7 +109,7 @@ def test_mice_by_stochastic_reml(data, cli, tmp_path):
 def test_kernels(genotypes, kernel, name, data, cli, tmp_path):
     answer = reference((data / genotypes).parent)["kernels"][name]
     cli("kernel", data / genotypes, "--kernel", kernel, "--out", tmp_path / "K.zarr")
-    stored = xr.open_zarr(tmp_path / "K.zarr")
+    stored = sk.open_kernel(tmp_path / "K.zarr")
     k, ids = stored["kernel"].values, stored["sample_id"].values.tolist()
     assert_allclose([np.trace(k), np.sum(k**2)], [answer["trace"], answer["sum_of_squares"]], rtol=1e-11)
     for entry in answer["entries"]:

@@ -97,16 +97,15 @@ def test_breeding_values_include_the_dominance_part_of_substitution_effects():
 
 
 def test_the_reported_monte_carlo_error_is_the_spread_over_seeds():
-    models = [fit(kernels=["additive", "dominance"], solver="cg", seed=s, reliability=False) for s in range(24)]
+    models = [fit(kernels=["additive", "dominance"], solver="cg", seed=s, reliability="none") for s in range(24)]
     exact = fit(kernels=["additive", "dominance"])["variance"].values
     z = np.array([(model["variance"].values - exact) / model["variance_mc_error"].values for model in models])
     assert 0.7 < np.sqrt(np.mean(z**2)) < 1.35
 
 
 def test_too_few_probes_are_doubled_until_the_error_is_small(monkeypatch):
-    start = IterativeSolver.start
-    monkeypatch.setattr(IterativeSolver, "start", lambda *args, **kwargs: start(*args, **kwargs, probes=8))
-    model = fit(solver="cg", reliability=False)
+    monkeypatch.setattr(IterativeSolver.__init__, "__defaults__", (8,))
+    model = fit(solver="cg", reliability="none")
     assert np.all(model["variance_mc_error"] <= 0.15 * model["variance_se"])
 
 

@@ -36,7 +36,7 @@ def test_kernels_equal_their_formulas_under_mean_imputation(samples, markers, mi
     "chunks", [None, {"variants": 7, "samples": 11}, {"variants": (3, 140, 7), "samples": (50, 3)}]
 )
 def test_any_chunking_and_many_blocks_of_markers(variable, chunks, scheduler, monkeypatch):
-    monkeypatch.setattr(source, "_BLOCK_CALLS", 17 * 64)
+    monkeypatch.setattr(source, "BLOCK_CALLS", 17 * 64)
     x = builders.dosages(53, 150, 0.05)
     ds = builders.dataset(x, variable)
     found = matrices(ds if chunks is None else ds.chunk(chunks).transpose("samples", ...), SPECS[:3], 17)
@@ -46,7 +46,7 @@ def test_any_chunking_and_many_blocks_of_markers(variable, chunks, scheduler, mo
 
 @pytest.mark.parametrize("fractional", [np.s_[:, :], np.s_[3, 1500]], ids=["all", "one call"])
 def test_fractional_dosages_alone_or_among_hard_calls(fractional, monkeypatch):
-    monkeypatch.setattr(source, "_BLOCK_CALLS", 17 * 512)
+    monkeypatch.setattr(source, "BLOCK_CALLS", 17 * 512)
     x = builders.dosages(41, 2100, 0.05)
     x[3, 1500] = 1
     x[fractional] = x[fractional] * 0.9 + 0.03

@@ -12,7 +12,7 @@ def tiled(matrix, tile_size):
     tiling, graph = Tiling.regular(len(matrix), tile_size), Graph()
     at = tiling.slices
     keys = {(i, j): graph.add(np.copy, matrix[at[i], at[j]]) for i, j in tiling.lower_triangle}
-    return TiledMatrix(tiling, tiling, graph.persist_all(keys), True)
+    return TiledMatrix(tiling, graph.persist_all(keys))
 
 
 def operator(matrix, tile_size):

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scalegk.errors import ConvergenceError, NotPositiveDefiniteError
 from scalegk.linalg.cg import conjugate_gradient
 from scalegk.linalg.cholesky import cholesky
+from scalegk.runtime.shelf import Shelf
 from tests.builders import ids
 from tests.linalg.matrices import operator
 
@@ -19,7 +20,7 @@ def definite(size, seed=0):
 @given(st.integers(1, 61), st.integers(3, 70))
 def test_factor_solve_and_logdet_with_ragged_tiles(size, tile_size):
     a, b = definite(size), np.random.default_rng(1).standard_normal((size, 3))
-    factor = cholesky(operator(a, tile_size), ids(size))
+    factor = cholesky(operator(a, tile_size), ids(size), Shelf())
     assert_allclose(factor.solve(b), np.linalg.solve(a, b), atol=1e-11)
     assert factor.logdet() == pytest.approx(np.linalg.slogdet(a)[1], abs=1e-10)
 
@@ -30,14 +31,14 @@ def test_failure_names_the_sample(value, row, scheduler):
     a = definite(29)
     a[row, row] = value
     with pytest.raises(NotPositiveDefiniteError, match=f"at sample 's{row}'"):
-        cholesky(operator(a, 8), ids(29))
+        cholesky(operator(a, 8), ids(29), Shelf())
 
 
 def test_nan_below_the_diagonal_does_not_pass_through():
     a = definite(29)
     a[20, 3] = a[3, 20] = np.nan
     with pytest.raises(NotPositiveDefiniteError, match="at sample 's20'"):
-        cholesky(operator(a, 8), ids(29))
+        cholesky(operator(a, 8), ids(29), Shelf())
 
 
 def test_conjugate_gradient_and_its_quadrature():

@@ -14,7 +14,7 @@ from tests.linalg.matrices import tiled
 from tests.reference import dense
 
 SAMPLES = 101  # a prime, so that the last tile is ragged
-SOLVERS = {"spectral": SpectralSolver, "cholesky": CholeskySolver, "cg": lambda c: IterativeSolver.start(c, 0)}
+SOLVERS = {"spectral": SpectralSolver, "cholesky": CholeskySolver, "cg": lambda c: IterativeSolver(c, 0)}
 CASES = [("spectral", 1), ("cholesky", 1), ("cholesky", 2), ("cg", 1), ("cg", 2)]
 
 

@@ -6,18 +6,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from scalegk.linalg.cholesky import Factor, cholesky
-from scalegk.linalg.contract import Estimate, exact_traces
+from scalegk.linalg.contract import TIGHT, Estimate, Likelihood, exact_traces
 from scalegk.linalg.operators import Covariance, CrossCovariance
+from scalegk.linalg.projection import terms_by_solves
 from scalegk.runtime.graph import Handle, inline
+from scalegk.runtime.shelf import Shelf
 from scalegk.variables import Floats
 
 
-@dataclass(frozen=True, eq=False)
 class CholeskySolver:
-    covariance: Covariance
+    def __init__(self, covariance: Covariance, shelf: Shelf | None = None) -> None:
+        """The factor goes on `shelf`; by default, in memory."""
+        self.covariance, self.shelf = covariance, shelf or Shelf()
+        self._last: dict[bytes, _Inverse] = {}
 
     def invert(self, variances: Floats) -> "_Inverse":
-        return _Inverse(self.covariance, cholesky(self.covariance.at(variances), self.covariance.labels))
+        # BLUP wants the factor that REML ended on. The old one goes before the next is made.
+        if variances.tobytes() not in self._last:
+            self._last.clear()
+            factor = cholesky(self.covariance.at(variances), self.covariance.labels, self.shelf)
+            self._last[variances.tobytes()] = _Inverse(self.covariance, factor)
+        return self._last[variances.tobytes()]
+
+    def likelihood(self, fixed: Floats, y: Floats) -> Likelihood:
+        return lambda variances: terms_by_solves(self.covariance, self.invert(variances), fixed, y)
 
     def refined(self) -> "CholeskySolver":
         return self
@@ -28,7 +40,7 @@ class _Inverse:
     covariance: Covariance
     factor: Factor
 
-    def solve(self, block: Floats) -> Floats:
+    def solve(self, block: Floats, tolerance: float = TIGHT) -> Floats:
         return self.factor.solve(block)
 
     def logdet(self) -> Estimate:
@@ -46,6 +58,8 @@ class _Inverse:
 
 
 def _inner_products(inverse: Floats, tiles: Sequence[Floats | None], copies: int) -> Floats:
+    inverse = np.asarray(inverse)
+
     def inner(tile: Floats) -> float:
         return float(np.vdot(inverse.diagonal() if tile.ndim == 1 else inverse, tile))
 

@@ -1,104 +1,120 @@
-"""The solver for what cannot be factored: conjugate gradient, with traces and log det from random probes.
+"""The solver for what is too costly to factor: conjugate gradient, with traces and log det from random probes.
 
 The probes z are ±1 and the same at all variances, so REML climbs a smooth function. With M the
 preconditioner, one block solve u = V⁻¹M^½z gives both
 
     log det V = log det M + E z'·log(M^-½·V·M^-½)·z        tr(V⁻¹V_k) = E (M^-½z)'·V_k·u
+
+With one kernel, `scalegk.linalg.lanczos` gives the likelihood at all variances for the cost of one such solve.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from scalegk.errors import ConvergenceError
-from scalegk.linalg.cg import Solution, conjugate_gradient
-from scalegk.linalg.contract import Estimate
-from scalegk.linalg.operators import Covariance, CrossCovariance, WeightedSum
-from scalegk.linalg.preconditioner import Preconditioner, Subspace
-from scalegk.runtime.graph import run
+from scalegk.linalg.cg import Solution, column_dots, conjugate_gradient
+from scalegk.linalg.contract import TIGHT, Estimate, Likelihood
+from scalegk.linalg.lanczos import LanczosLikelihood
+from scalegk.linalg.operators import Covariance, CrossCovariance
+from scalegk.linalg.preconditioner import Subspace
+from scalegk.linalg.projection import terms_by_solves
+from scalegk.runtime.graph import Graph
 from scalegk.runtime.progress import stage
 from scalegk.runtime.tiling import Tiling
 from scalegk.variables import Floats
 
 PROBES = 64  # the Monte Carlo error of a variance is about its standard error over √probes
-RANK = 256
+_RANK = 64
 _MOST_PROBES = 4096
-_COLUMNS = 256  # targets solved for at a time
-_SOLVE_TOLERANCE = 1e-10
-_PROBE_TOLERANCE = 1e-7
+_PROBE_TOLERANCE = 1e-4
 _FORM_TOLERANCE = 1e-6  # the error of b'x is the square of the residual
 
 
-@dataclass(frozen=True, eq=False)
 class IterativeSolver:
-    covariance: Covariance
-    subspace: Subspace
-    seed: int
-    probes: int
+    def __init__(self, covariance: Covariance, seed: int, probes: int = PROBES) -> None:
+        self.covariance, self.seed, self.probes = covariance, seed, probes
+        self._subspace: Subspace | None = None
 
-    @classmethod
-    def start(cls, covariance: Covariance, seed: int, probes: int = PROBES) -> "IterativeSolver":
-        rank = min(RANK, max(covariance.tiling.length // 4, 1))
-        return cls(covariance, Subspace.find(covariance, rank, np.random.default_rng([seed, 0])), seed, probes)
+    @property
+    def subspace(self) -> Subspace:
+        # Not a cached_property: in Python 3.11 all instances share its lock, and fits side by side would deadlock.
+        if self._subspace is None:
+            rank = min(_RANK, max(self.covariance.tiling.length // 4, 1))
+            self._subspace = Subspace.find(self.covariance, rank, np.random.default_rng([self.seed, 0]))
+        return self._subspace
 
     def invert(self, variances: Floats) -> "_Inverse":
-        return _Inverse(self, self.covariance.at(variances), self.subspace.preconditioner(variances))
+        return _Inverse(self, variances, with_probes=False)
+
+    def likelihood(self, fixed: Floats, y: Floats) -> Likelihood:
+        covariance = self.covariance
+        if len(covariance.terms) == 2:
+            return LanczosLikelihood(covariance.terms[0], fixed, y, self.signs())
+        return lambda variances: terms_by_solves(covariance, _Inverse(self, variances, with_probes=True), fixed, y)
 
     def refined(self) -> "IterativeSolver":
         if self.probes >= _MOST_PROBES:
             raise ConvergenceError(
                 f"The Monte Carlo error of REML is still too large with {self.probes} probes. Use the cholesky solver."
             )
-        return replace(self, probes=2 * self.probes)
+        return IterativeSolver(self.covariance, self.seed, 2 * self.probes)
 
     def signs(self) -> Floats:
         shape = (self.probes, self.covariance.tiling.length)
-        return np.where(np.random.default_rng([self.seed, 1]).random(shape).T < 0.5, -1.0, 1.0)
+        return np.ascontiguousarray(np.where(np.random.default_rng([self.seed, 1]).random(shape).T < 0.5, -1.0, 1.0))
 
 
-@dataclass(frozen=True, eq=False)
 class _Inverse:
-    solver: IterativeSolver
-    matrix: WeightedSum
-    preconditioner: Preconditioner
+    def __init__(self, solver: IterativeSolver, variances: Floats, with_probes: bool) -> None:
+        """`with_probes` says that traces will be wanted, so the probes may as well share the first solve's passes."""
+        self.solver, self._waiting = solver, with_probes
+        self.matrix, self.preconditioner = solver.covariance.at(variances), solver.subspace.preconditioner(variances)
+        self._probed: Solution | None = None
 
-    def solve(self, block: Floats) -> Floats:
-        return self._solve(block, _SOLVE_TOLERANCE).x
+    def solve(self, block: Floats, tolerance: float = TIGHT) -> Floats:
+        own, tolerances = block.shape[1], np.full(block.shape[1], tolerance)
+        if self._waiting:
+            block = np.hstack([block, self.preconditioner.power(0.5, self.solver.signs())])
+            tolerances = np.append(tolerances, np.full(self.solver.probes, _PROBE_TOLERANCE))
+        solution = conjugate_gradient(self.matrix.matmul, block, partial(self.preconditioner.power, -1), tolerances)
+        if self._waiting:
+            self._probed, self._waiting = solution[own:], False
+        return solution.x[:, :own]
 
     def logdet(self) -> Estimate:
-        return Estimate.mean_of(self.preconditioner.logdet + self._probed.log_quadrature())
+        return Estimate.mean_of(self.preconditioner.logdet + self._probes().log_quadrature())
 
     def traces(self, removed: Floats) -> Estimate:
         # B is taken out of each probe, so the directions of the fixed effects add no noise.
         signs = self.solver.signs()
-        solved = self._probed.x - removed @ (removed.T @ self.preconditioner.power(0.5, signs))
+        solved = self._probes().x - removed @ (removed.T @ self.preconditioner.power(0.5, signs))
         left = self.preconditioner.power(-0.5, signs)
-        draws = [np.einsum("rp,rp->p", left, term.matmul(solved)) for term in self.solver.covariance.terms]
-        return Estimate.mean_of(np.stack(draws))
+        return Estimate.mean_of(
+            np.stack([column_dots(left, term.matmul(solved)) for term in self.solver.covariance.terms])
+        )
 
     def quadratic_forms(self, cross: CrossCovariance) -> Floats:
-        pieces = [
-            (target, at)
-            for target, size in enumerate(cross.targets.sizes)
-            for at in Tiling.regular(size, _COLUMNS).slices
-        ]
+        width = 2 * PROBES
+        pieces = [(t, at) for t, size in enumerate(cross.targets.sizes) for at in Tiling.regular(size, width).slices]
         forms = []
         with stage("Reliabilities", len(pieces)) as advance:
             for target, at in pieces:
-                block = run(_columns, cross.column_block(target), at)
-                forms.append(np.einsum("rv,rv->v", block, self._solve(block, _FORM_TOLERANCE).x))
+                graph = Graph()
+                block = np.concatenate(
+                    graph.compute([graph.add(_columns, tile, at) for tile in cross.column_block(target)])
+                )
+                forms.append(column_dots(block, self.solve(block, _FORM_TOLERANCE)))
                 advance()
         return np.concatenate(forms)
 
-    @cached_property
-    def _probed(self) -> Solution:
-        return self._solve(self.preconditioner.power(0.5, self.solver.signs()), _PROBE_TOLERANCE)
+    def _probes(self) -> Solution:
+        if self._probed is None:
+            self._waiting = True
+            self.solve(np.empty((self.matrix.tiling.length, 0)))
+        assert self._probed is not None
+        return self._probed
 
-    def _solve(self, block: Floats, tolerance: float) -> Solution:
-        return conjugate_gradient(self.matrix.matmul, block, partial(self.preconditioner.power, -1), tolerance)
 
-
-def _columns(tiles: Sequence[Floats], at: slice) -> Floats:
-    return np.concatenate([tile[:, at] for tile in tiles])
+def _columns(tile: Floats, at: slice) -> Floats:
+    return tile[:, at].copy()

@@ -11,8 +11,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from scalegk.errors import NotPositiveDefiniteError
-from scalegk.linalg.contract import Estimate, exact_traces
+from scalegk.linalg.contract import TIGHT, Estimate, Likelihood, exact_traces
 from scalegk.linalg.operators import Covariance, CrossCovariance
+from scalegk.linalg.projection import terms_by_solves
 from scalegk.runtime.graph import Graph, Handle, run
 from scalegk.runtime.tiling import Tiling
 from scalegk.variables import Floats
@@ -37,6 +38,9 @@ class SpectralSolver:
             )
         return _Inverse(self, 1 / spectrum)
 
+    def likelihood(self, fixed: Floats, y: Floats) -> Likelihood:
+        return lambda variances: terms_by_solves(self.covariance, self.invert(variances), fixed, y)
+
     def refined(self) -> "SpectralSolver":
         return self
 
@@ -46,7 +50,7 @@ class _Inverse:
     solver: SpectralSolver
     weights: Floats
 
-    def solve(self, block: Floats) -> Floats:
+    def solve(self, block: Floats, tolerance: float = TIGHT) -> Floats:
         return run(_apply, self.solver.vectors, self.weights, block)
 
     def logdet(self) -> Estimate:

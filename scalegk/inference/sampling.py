@@ -1,0 +1,86 @@
+"""Reliabilities by simulation, where a solve for every sample would cost too much.
+
+Draw genetic values g from the fitted model and records from them, and predict ĝ from those records. Then
+reliability = var(ĝ)/(var(ĝ) + var(g − ĝ)) for each sample (Hickey et al. 2009). The error is about
+2r(1 − r)/√draws, so some 300 draws suffice for any number of samples. Only the covariance of g has to be right,
+so random features of the genotypes serve in place of a square root of the kernel.
+"""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from scalegk.errors import ConvergenceError
+from scalegk.genotypes.calls import Calls
+from scalegk.genotypes.cohort import Cohort
+from scalegk.inference.mixed import Centred
+from scalegk.kernels.fitted import FittedKernels
+from scalegk.linalg.operators import CrossCovariance
+from scalegk.runtime.progress import stage
+from scalegk.variables import Flags, Floats, Indexes
+
+log = logging.getLogger(__name__)
+
+TARGET_ERROR = 0.027  # root mean square over samples; 0.03 is promised, and the error is itself an estimate
+_BATCH = 48
+_MOST_BATCHES = 100
+_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """What drawing records from a fitted model takes. `variances` covers all its components."""
+
+    fitted: FittedKernels
+    training: Cohort
+    variances: Floats
+    seed: int
+
+    def reliabilities(
+        self, centred: Centred, targets: Cohort, cross: CrossCovariance, has_calls: Flags
+    ) -> tuple[Floats, Floats]:
+        """Each target's reliability, and its standard error."""
+        # Sums over draws of a = ĝ², b = (g − ĝ)², a², ab and b².
+        sums = np.zeros((5, len(has_calls)))
+        with stage("Reliabilities by simulation") as advance:
+            for batch in range(_MOST_BATCHES):
+                a, b = self._squares(centred, targets, cross, batch)
+                sums += a.sum(axis=1), b.sum(axis=1), *(np.einsum("ij,ij->i", *p) for p in ((a, a), (a, b), (b, b)))
+                del a, b
+                total = np.where(sums[0] + sums[1] > 0, sums[0] + sums[1], np.inf)
+                r = sums[0] / total
+                error = np.sqrt(np.abs((1 - r) ** 2 * sums[2] - 2 * r * (1 - r) * sums[3] + r**2 * sums[4])) / total
+                square = np.sum(error[has_calls] ** 2) / max(has_calls.sum(), 1)
+                if square < TARGET_ERROR**2:
+                    log.warning(
+                        "Reliabilities and standard errors are estimated from %d simulations; the root mean square "
+                        "error of the reliabilities is %.3f.", (batch + 1) * _BATCH, np.sqrt(square),
+                    )  # fmt: skip
+                    return r, error
+                advance()
+        raise ConvergenceError(
+            f"The reliabilities have not settled after {_MOST_BATCHES * _BATCH} draws. Ask for exact ones."
+        )
+
+    def _squares(self, centred: Centred, targets: Cohort, cross: CrossCovariance, batch: int) -> tuple[Floats, Floats]:
+        records, random = cross.records, np.random.default_rng([self.seed, 3, batch])
+        *permanent, residual = np.sqrt(self.variances[len(cross.variances) :]).tolist()
+        draw = (self.fitted, cross.variances, _BATCH, np.array([self.seed, 4, batch]))
+        g = np.concatenate(self.training.each(_draw, *draw))
+        mean = centred.mean @ g
+        g -= mean
+        y = g[records.sample] + residual * random.standard_normal((len(records.sample), _BATCH))
+        for deviation in permanent:
+            y += deviation * records.from_samples(random.standard_normal(size=np.shape(g)))
+        if targets is not self.training:
+            g = np.concatenate(targets.each(_draw, *draw)) - mean
+        weights = records.to_samples(centred.projection.apply(y, _TOLERANCE))
+        del y
+        predicted = cross.matmul(weights) - centred.with_mean @ weights
+        g -= predicted
+        return np.square(predicted, out=predicted), np.square(g, out=g)
+
+
+def _draw(calls: Calls, fitted: FittedKernels, variances: Floats, draws: int, seed: Indexes) -> Floats:
+    return fitted.draw(calls, variances, draws, np.random.default_rng(seed))

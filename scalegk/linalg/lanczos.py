@@ -1,0 +1,105 @@
+"""The one-kernel likelihood at all variances from a single Lanczos run.
+
+Let S project out the fixed effects. Then P is the inverse of S·V·S = σ²·SKS + σ²ₑ·S, which has the eigenvectors
+of SKS at all variances. Lanczos on SKS from a vector b gives nodes λ and weights w with b'f(SKS)b ≈ Σ w·f(λ):
+from Sy come the quadratic forms, and from random probes the traces (Border and Becker 2019). Only the
+tridiagonal matrices and two blocks of vectors are kept.
+"""
+
+import numpy as np
+
+from scalegk.errors import ConvergenceError, NotPositiveDefiniteError
+from scalegk.linalg.cg import MOST_STEPS, column_dots, gauss_rule
+from scalegk.linalg.contract import Estimate, Terms
+from scalegk.linalg.operators import Operator
+from scalegk.runtime.progress import stage
+from scalegk.variables import Floats
+
+# Gauss quadrature's error is the square of the residual that conjugate gradient would have.
+_PROBE_TOLERANCE = 1e-3
+_TRAIT_TOLERANCE = 1e-5
+_FEWEST_STEPS = 3  # the information needs the second moment even where the kernel's variance is zero
+
+
+class _Recurrence:
+    """Independent three-term recurrences, one for each column."""
+
+    def __init__(self, start: Floats, fixed: Floats, tolerance: float) -> None:
+        self.fixed, self.tolerance = fixed, tolerance
+        start = start - fixed @ (fixed.T @ start)
+        self.norms = column_dots(start, start)
+        self.current, self.previous = start / np.sqrt(np.where(self.norms > 0, self.norms, 1)), np.zeros(start.shape)
+        self.alphas: list[Floats] = []
+        self.betas: list[Floats] = []
+        self._rule: tuple[Floats, Floats] | None = None
+
+    def advance(self, image: Floats) -> None:
+        """Take one step, given K·current."""
+        alpha, following = column_dots(self.current, image), self.previous
+        following *= -self.betas[-1] if self.betas else 0
+        following += image
+        following -= self.current * alpha
+        following -= self.fixed @ (self.fixed.T @ following)
+        beta = np.sqrt(column_dots(following, following))
+        beta[beta <= 1e-13 * np.sqrt(column_dots(image, image))] = 0  # the Krylov space is exhausted
+        following /= np.where(beta > 0, beta, np.inf)
+        self.previous, self.current, self._rule = self.current, following, None
+        self.alphas.append(alpha)
+        self.betas.append(beta)
+
+    def settled(self, scale: float, shift: float) -> bool:
+        """Whether conjugate gradient on scale·SKS + shift would have converged by now."""
+        residual, carried = np.ones(len(self.norms)), np.zeros(len(self.norms))
+        for alpha, beta in zip(self.alphas, self.betas, strict=True):
+            pivot = scale * alpha + shift - carried
+            if not np.all(pivot > 0):
+                raise NotPositiveDefiniteError(
+                    "The covariance matrix is not positive definite, or not finite. The cholesky solver "
+                    "names the sample at which it fails."
+                )
+            residual *= scale * beta / pivot
+            carried = (scale * beta) ** 2 / pivot
+        return len(self.alphas) >= _FEWEST_STEPS and bool(np.all(residual < self.tolerance))
+
+    def rule(self) -> tuple[Floats, Floats]:
+        """Nodes, and weights that sum to one, each (columns, steps)."""
+        if self._rule is None:
+            pairs = zip(np.transpose(self.alphas), np.transpose(self.betas), strict=True)
+            rules = [gauss_rule(alpha, beta[:-1]) for alpha, beta in pairs]
+            self._rule = np.array([rule[0] for rule in rules]), np.array([rule[1] for rule in rules])
+        return self._rule
+
+
+class LanczosLikelihood:
+    """A `Likelihood` for V = σ²·kernel + σ²ₑ·I. It takes further steps only when some variances need them."""
+
+    def __init__(self, kernel: Operator, fixed: Floats, y: Floats, probes: Floats) -> None:
+        self.kernel, self.rank = kernel, len(fixed) - fixed.shape[1]
+        self.trait = _Recurrence(y[:, None], fixed, _TRAIT_TOLERANCE)
+        self.probes = _Recurrence(probes, fixed, _PROBE_TOLERANCE)
+
+    def __call__(self, variances: Floats) -> Terms:
+        self._extend(*variances)
+        nodes, weights = self.probes.rule()
+        parts, weights = np.stack([nodes, np.ones(nodes.shape)]), self.rank * weights
+        v = np.tensordot(variances, parts, 1)
+        logdet, traces = np.sum(weights * np.log(v), axis=1), np.sum(weights * parts / v, axis=2)
+
+        (nodes,), (weights,) = self.trait.rule()
+        parts, weights = np.stack([nodes, np.ones(nodes.shape)]), self.trait.norms * weights
+        v = variances @ parts
+        forms, cubic = parts @ (weights / v**2), parts * (weights / v**3) @ parts.T
+        return Terms(Estimate.mean_of(logdet), Estimate.mean_of(traces), float(np.sum(weights / v)), forms, cubic)
+
+    def _extend(self, scale: float, shift: float) -> None:
+        with stage("Lanczos steps") as advance:
+            while going := [run for run in (self.trait, self.probes) if not run.settled(scale, shift)]:
+                if any(len(run.alphas) >= MOST_STEPS for run in going):
+                    raise ConvergenceError(
+                        f"Lanczos quadrature did not converge in {MOST_STEPS} steps. Use the cholesky solver."
+                    )
+                image = self.kernel.matmul(np.hstack([run.current for run in going]))
+                for run, part in zip(going, np.hsplit(image, [going[0].current.shape[1]]), strict=False):
+                    run.advance(part)
+                del image, part
+                advance()

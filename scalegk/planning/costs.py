@@ -1,0 +1,314 @@
+"""The cost of a job under one layout: memory, disk, tasks, traffic and time.
+
+Memory and disk are upper bounds that tests hold measured peaks to. Time is a rough guide from nominal rates.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from scalegk.genotypes.source import BLOCK_CALLS
+from scalegk.linalg.cholesky import GROUP
+from scalegk.linalg.solvers.iterative import PROBES
+from scalegk.linalg.tiled import bands_for
+from scalegk.runtime.resources import Capacity
+
+PROCESS_BYTES = 300_000_000  # a process that has imported scalegk, Dask and Numba
+_IMBALANCE = 1.3  # a worker's share of what is held in memory, over the mean
+
+# For one thread, in a second.
+_FLOPS = 6e10
+_POPCOUNT_OPERATIONS = 1.2e12
+_CALLS_READ = 6e8
+_CALLS_UNPACKED = 4e9
+_BYTES_STREAMED = 6e9
+# For a worker, or for the whole machine if there is none.
+_BYTES_WRITTEN = 3e8
+_BYTES_SENT = 5e8
+_TASKS = 1500
+
+_EVALUATIONS = 7
+_EIGH_FLOPS = 8  # × n³, at the rate of a matrix product
+_DRAWS = 2 * 48
+
+
+@dataclass(frozen=True)
+class Job:
+    """The size of a job.
+
+    `linear` counts the kernels that can go matrix-free. `fits` counts REML runs, and `sharing` how many use
+    one set of records. `scored` counts the traits whose `targets` get reliabilities. `candidates` are samples
+    besides the training ones. With no `records`, there is nothing to solve.
+    """
+
+    samples: int
+    markers: int
+    bytes_per_call: float
+    kernels: int
+    linear: int = 0
+    chunk_bytes: int = 0
+    records: int = 0
+    repeats: bool = False
+    fixed: int = 1
+    fits: int = 0
+    sharing: int = 1
+    scored: int = 0
+    candidates: int = 0
+    candidate_bytes_per_call: float = 0
+
+    @property
+    def targets(self) -> int:
+        return self.candidates or self.samples
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a job runs. Each of `genotypes`, `kernels` and `factor` is held in "memory" or on "disk".
+
+    `saved` says that kernels are written to the work directory even if they are held in memory, and `width`
+    how many fits share each pass.
+    """
+
+    solver: str
+    tile: int
+    genotypes: str = "memory"
+    kernels: str = "memory"
+    factor: str = "memory"
+    matrix_free: bool = False
+    saved: bool = False
+    width: int = 1
+    reliability: str = "none"
+
+
+@dataclass(frozen=True)
+class Cost:
+    job: Job
+    layout: Layout
+    capacity: Capacity
+
+    @cached_property
+    def worker_bytes(self) -> int:
+        """The peak of one worker or, with no cluster, the part of this process's peak that tasks take."""
+        layout, workers = self.layout, max(self.capacity.workers, 1)
+        # Every worker builds tiles from all the genotypes, but matrix-free products leave them where they are.
+        calls = self._call_bytes if layout.genotypes == "memory" else 0
+        spread = self._kernel_bytes if layout.kernels == "memory" else 0
+        if layout.factor == "memory":  # In the course of a factorisation, most tiles visit most workers.
+            spread += self._factor_bytes * min(workers, 4)
+        held = (spread + (0 if self._stored else calls)) * (_IMBALANCE if workers > 1 else 1) / workers
+        running = max(self._reading_bytes, self._tile_task_bytes * self._threads_each + self._pass_bytes)
+        idle = PROCESS_BYTES if self.capacity.workers else 0
+        return int(idle + held + (calls if self._stored else 0) + running)
+
+    @cached_property
+    def client_bytes(self) -> int:
+        """This process holds labels and blocks of vectors, and never a tile."""
+        job, layout = self.job, self.layout
+        labels = 700 * job.markers + (400 + 100 * job.kernels) * (job.samples + job.candidates) * max(job.scored, 1)
+        # On a cluster a block is also pickled, and held by a scheduler that may live in this process.
+        blocks = (7 + 2 * (job.kernels > 1) if layout.solver == "cg" else job.kernels + 6) + 3 * bool(
+            self.capacity.workers
+        )
+        vectors = 8 * max(job.samples, job.targets) * self._columns * blocks
+        return int(PROCESS_BYTES + labels + vectors + 4000 * self._largest_graph)
+
+    @property
+    def local_bytes(self) -> int:
+        """This process and the workers on its machine."""
+        return self.client_bytes + self.worker_bytes * (self.capacity.local if self.capacity.workers else 1)
+
+    @cached_property
+    def disk_bytes(self) -> int:
+        layout = self.layout
+        # The inverse and Y both stand beside the factor.
+        factor = 1.5 * self._factor_bytes if layout.factor == "disk" else 0
+        calls = self._call_bytes if layout.genotypes == "disk" else 0
+        return int((self._store_bytes if layout.kernels == "disk" or layout.saved else 0) + factor + calls)
+
+    @property
+    def output_bytes(self) -> int:
+        """A job that neither solves nor predicts writes its kernel out."""
+        return 0 if self.job.records or self.job.candidates else self._store_bytes
+
+    @cached_property
+    def tasks(self) -> int:
+        job, tiles = self.job, self._tiles
+        setup = 6 * tiles * math.ceil(job.markers * self.layout.tile / BLOCK_CALLS) + self._triangle_tiles * (
+            1 + self._stored
+        )
+        if self.layout.solver == "cholesky":
+            return int(setup + self._largest_graph * 1.5 * (_EVALUATIONS * job.fits + 2 * job.scored))
+        return int(setup + self._passes * job.kernels * self._pass_tasks)
+
+    @cached_property
+    def traffic_bytes(self) -> int:
+        """Between processes, and to and from the work directory."""
+        job, layout = self.job, self.layout
+        vectors = 8 * job.samples * self._column_passes * job.kernels * 2 if self.capacity.workers else 0
+        bands = min(bands_for(self.capacity.threads), self._tiles)
+        vectors *= 1 + (bands if self._stored else job.markers * self.capacity.threads / job.samples)
+        streamed = self._passes * (self._kernel_bytes if layout.kernels == "disk" else 0)
+        if layout.genotypes == "disk":
+            streamed += self._call_bytes * (self._tiles * bool(self._stored) + 2 * self._passes * layout.matrix_free)
+        if layout.solver == "cholesky" and (layout.factor == "disk" or self.capacity.workers):
+            visits = self._tiles if layout.factor == "disk" else min(self.capacity.workers - 1, self._tiles)
+            streamed += self._factor_bytes * visits * (_EVALUATIONS * job.fits + job.scored)
+        return int(vectors + streamed + self.disk_bytes)
+
+    @cached_property
+    def seconds(self) -> float:
+        job, layout, capacity = self.job, self.layout, self.capacity
+        n, m, records = job.samples, job.markers, job.records
+        products = m * (n * n * bool(self._stored) + 2 * n * job.candidates * job.kernels * (1 + bool(job.scored)))
+        work = (n + job.candidates) * m / _CALLS_READ + products / (
+            _POPCOUNT_OPERATIONS if job.bytes_per_call < 1 else _FLOPS
+        )
+        free = job.linear if layout.matrix_free else 0
+        flops = self._column_passes * (2 * n * n * self._stored + 4 * n * m * free)
+        if layout.solver == "cholesky":
+            flops += records**3 * (_EVALUATIONS * job.fits + (0 if job.fits else job.scored / 3))
+        elif layout.solver == "spectral":
+            flops += _EIGH_FLOPS * records**3 * job.fits / job.sharing * capacity.threads / self._threads_each
+        if layout.reliability == "estimated":
+            flops += job.scored * _DRAWS * 2 * (n + job.candidates) * m * (job.linear + 8 * (job.kernels - job.linear))
+        elif layout.reliability == "exact" and layout.solver != "cg":
+            flops += job.scored * job.targets * records**2
+        work += flops / _FLOPS + self._passes * (
+            2 * self._kernel_bytes / _BYTES_STREAMED + 2 * n * m * free / _CALLS_UNPACKED
+        )
+        moved = (self.disk_bytes + self.output_bytes) / _BYTES_WRITTEN + (
+            self.traffic_bytes / _BYTES_SENT if capacity.workers > capacity.local else 0
+        )
+        # Vectors go through this process, whatever the number of workers.
+        serial = self.tasks / _TASKS * bool(capacity.workers) + 8 * n * self._column_passes * 2 / _BYTES_SENT
+        return 2 + work / capacity.threads + moved / max(capacity.workers - capacity.local, 1) + serial
+
+    @property
+    def _stored(self) -> int:
+        """The kernels that have tiles."""
+        return self.job.kernels - (self.job.linear if self.layout.matrix_free else 0)
+
+    @property
+    def _tiles(self) -> int:
+        return math.ceil(self.job.samples / self.layout.tile)
+
+    @property
+    def _triangle_tiles(self) -> int:
+        return self._tiles * (self._tiles + 1) // 2
+
+    @property
+    def _threads_each(self) -> int:
+        return math.ceil(self.capacity.threads / max(self.capacity.workers, 1))
+
+    @property
+    def _call_bytes(self) -> float:
+        job = self.job
+        return job.markers * (job.samples * job.bytes_per_call + job.candidates * job.candidate_bytes_per_call)
+
+    def _triangle_bytes(self, rows: int) -> int:
+        return 4 * rows * (rows + min(self.layout.tile, rows))
+
+    @property
+    def _store_bytes(self) -> int:
+        """A store pads its ragged tiles, and has two files for each."""
+        return (8 * self.layout.tile**2 + 8192) * self._triangle_tiles * self._stored
+
+    @property
+    def _kernel_bytes(self) -> int:
+        return self._stored * self._triangle_bytes(self.job.samples) if self.job.records else 0
+
+    @property
+    def _factor_bytes(self) -> int:
+        """The factor, and then the inverse or a column of tiles for each thread."""
+        job, tile = self.job, self.layout.tile
+        if self.layout.solver != "cholesky":
+            return 0
+        panels = 8 * job.records * tile * min(self._tiles, 3 + self.capacity.threads)
+        return self._triangle_bytes(job.records) * (2 if job.fits else 1) + panels
+
+    @property
+    def _panel_bytes(self) -> float:
+        return self.layout.tile * self.job.markers * max(self.job.bytes_per_call, self.job.candidate_bytes_per_call)
+
+    @property
+    def _reading_bytes(self) -> float:
+        """Stored chunks, blocks cut from them, and the blocks of the tiles that are being put together."""
+        job = self.job
+        block = min(BLOCK_CALLS, self.layout.tile * job.markers) * (1 + 4 * job.bytes_per_call * 2)
+        return self._threads_each * (6 * job.chunk_bytes + 2 * block + 3 * self._panel_bytes)
+
+    @property
+    def _tile_task_bytes(self) -> float:
+        job, layout = self.job, self.layout
+        tiles = 2 * job.kernels + 5 if self._stored or job.candidates or layout.reliability == "exact" else 0
+        slabs = 3 * 8 * 1024 * layout.tile if max(job.bytes_per_call, job.candidate_bytes_per_call) > 1 else 0
+        effects = (
+            3 * 8 * job.markers * self._columns
+            if layout.matrix_free or job.candidates or layout.reliability == "estimated"
+            else 0
+        )
+        spectral = 8 * 5 * job.records**2 / self._threads_each if layout.solver == "spectral" else 0
+        return 8 * tiles * layout.tile**2 + 2 * self._panel_bytes + slabs + effects + spectral
+
+    @property
+    def _columns(self) -> int:
+        """The widest block of vectors."""
+        job, layout = self.job, self.layout
+        probes = PROBES * (2 if layout.reliability == "exact" else 1) if layout.solver == "cg" else 0
+        return (max(probes, 48 * (layout.reliability == "estimated")) + job.fixed + 3) * layout.width
+
+    @property
+    def _pass_bytes(self) -> float:
+        """A worker's share of the vectors of one pass: those that come in, and its partial sums."""
+        block, workers = 8 * self.job.samples * self._columns, max(self.capacity.workers, 1)
+        bands = min(bands_for(self.capacity.threads), self._tiles) if self._stored else 1
+        return block * (min(1, 2 * bands / workers) + (bands + 1) / workers)
+
+    @property
+    def _steps(self) -> float:
+        """Steps of conjugate gradient for each decade of the residual: the condition grows with n/m."""
+        return 2 + 3 * math.sqrt(1 + self.job.records / min(self.job.markers, 20_000))
+
+    @property
+    def _solves(self) -> list[tuple[float, float, int]]:
+        """The solves by conjugate gradient, as how many there are, their columns, and their decades."""
+        job, layout = self.job, self.layout
+        if layout.solver != "cg":
+            return []
+        solves: list[tuple[float, float, int]] = [
+            (job.fits, PROBES, 3),
+            (job.fits, 1, 2),
+            (max(job.fits, job.scored), job.fixed + 2, 9),
+        ]
+        if job.kernels > 1 or job.repeats:
+            solves[:2] = [(_EVALUATIONS * job.fits, PROBES, 4), (_EVALUATIONS * job.fits, job.fixed + job.kernels, 10)]
+        alone = job.scored * layout.width  # reliabilities do not share passes
+        if layout.reliability == "exact":
+            solves.append((alone * job.targets / (2 * PROBES), 2 * PROBES / layout.width, 6))
+        return [*solves, (alone * 2, _DRAWS / 2 / layout.width, 3)] if layout.reliability == "estimated" else solves
+
+    @property
+    def _passes(self) -> float:
+        steps = sum(count * decades for count, _, decades in self._solves) * self._steps
+        return steps / self.layout.width + (6 if self.layout.solver == "cg" else 20) * self.job.fits / self.layout.width
+
+    @property
+    def _column_passes(self) -> float:
+        subspace = 3 * PROBES * self.job.fits if self.layout.solver == "cg" else 0
+        return sum(count * columns * decades for count, columns, decades in self._solves) * self._steps + subspace
+
+    @property
+    def _pass_tasks(self) -> int:
+        if not self._stored:
+            return 6 * min(2 * self.capacity.threads, self._tiles)
+        bands = min(bands_for(self.capacity.threads), self._tiles)
+        holders = max(self.capacity.workers, 1) if self.layout.kernels == "memory" else 1
+        return 4 * min(bands * (bands + 1) // 2 * holders, self._triangle_tiles)
+
+    @property
+    def _largest_graph(self) -> int:
+        tiles = math.ceil(self.job.records / self.layout.tile)
+        if self.layout.solver != "cholesky":
+            return self._triangle_tiles * (1 + self._stored) if self._stored else 10 * self._tiles
+        # Even where one task does all of a tile's products, the graph lists each.
+        return 2 * tiles**2 + tiles**3 // (3 * GROUP)

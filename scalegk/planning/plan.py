@@ -1,0 +1,120 @@
+"""A plan: how a job will run, and what it will take."""
+
+from dataclasses import dataclass
+
+from scalegk.linalg.contract import Solver
+from scalegk.linalg.operators import Covariance
+from scalegk.linalg.solvers import CholeskySolver, IterativeSolver, SpectralSolver
+from scalegk.planning.costs import Cost
+from scalegk.runtime.resources import Capacity
+from scalegk.runtime.shelf import Shelf
+from scalegk.runtime.tiling import Tiling
+
+_THREADED_EIGH = 1024  # rows from which threads pay
+
+
+def size_text(size: float) -> str:
+    scale, unit = (1e12, "TB") if size >= 1e12 else (1e9, "GB")
+    return f"{size / scale:,.2f} {unit}"
+
+
+def _time_text(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """The choices of the planner, and its projections. Print it to see them.
+
+    Attributes
+    ----------
+    solver, tile_size, precision, reliability
+        What will be used.
+    genotypes, kernels, factor
+        Where each is held: "memory" or "disk". With `matrix_free`, linear kernels have no tiles.
+    fits_per_pass
+        How many traits or folds share each pass over the kernels.
+    memory, worker_memory, disk, output, traffic
+        Bytes: the peak of this machine's processes together, the peak of one worker, the peak in the work
+        directory, a kernel that is written out, and all that moves between processes or through the work directory.
+    tasks, seconds
+        Dask tasks in all, and a rough time.
+    """
+
+    samples: int
+    markers: int
+    solver: str
+    tile_size: int
+    precision: str
+    reliability: str
+    genotypes: str
+    kernels: str
+    factor: str
+    matrix_free: bool
+    fits_per_pass: int
+    memory: int
+    worker_memory: int
+    disk: int
+    output: int
+    traffic: int
+    tasks: int
+    seconds: float
+    capacity: Capacity
+    seed: int
+
+    @classmethod
+    def of(cls, cost: Cost, seed: int) -> "Plan":
+        job, layout = cost.job, cost.layout
+        tiled = job.records and not (layout.matrix_free and job.linear == job.kernels)
+        return cls(
+            job.samples, job.markers, layout.solver, layout.tile, "float64", layout.reliability, layout.genotypes,
+            layout.kernels if tiled else "none", layout.factor if layout.solver == "cholesky" else "none",
+            layout.matrix_free, layout.width, cost.local_bytes, cost.worker_bytes, cost.disk_bytes, cost.output_bytes,
+            cost.traffic_bytes, cost.tasks, cost.seconds, cost.capacity, int(seed),
+        )  # fmt: skip
+
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling.regular(self.samples, self.tile_size)
+
+    def make_solver(self, shelf: Shelf, covariance: Covariance) -> Solver:
+        """`shelf` is where a factor goes."""
+        if self.solver == "spectral":
+            threaded = not self.capacity.workers and covariance.tiling.length > _THREADED_EIGH
+            return SpectralSolver(covariance, self.capacity.threads if threaded else 1)
+        return (
+            CholeskySolver(covariance, shelf) if self.solver == "cholesky" else IterativeSolver(covariance, self.seed)
+        )
+
+    def lines(self) -> dict[str, str]:
+        capacity = self.capacity
+        places = {"genotypes": self.genotypes, "kernel tiles": self.kernels, "factor": self.factor}
+        held = [
+            f"{name} {'in memory' if place == 'memory' else 'on disk'}"
+            for name, place in places.items()
+            if place != "none"
+        ]
+        workers = f" in {capacity.workers} workers" if capacity.workers else ""
+        each = f", and {size_text(self.worker_memory)} for a worker" if capacity.workers else ""
+        return {
+            "data": f"{self.samples:,} samples, {self.markers:,} markers",
+            "solver": self.solver + (f", {self.fits_per_pass} fits to a pass" if self.fits_per_pass > 1 else ""),
+            "tile size": f"{self.tile_size:,} ({len(self.tiling)} a side)",
+            "precision": self.precision,
+            "layout": ", ".join(held + ["linear kernels matrix-free"] * self.matrix_free),
+            "reliabilities": self.reliability,
+            "memory": f"{size_text(self.memory)} of {size_text(capacity.memory)} on this machine{each}",
+            "disk": size_text(self.disk) + ("" if capacity.disk is None else f" of {size_text(capacity.disk)}"),
+            **({"output": size_text(self.output)} if self.output else {}),
+            "traffic": size_text(self.traffic),
+            "tasks": f"about {self.tasks:,} on {capacity.threads:,} threads{workers}",
+            "estimated time": _time_text(self.seconds),
+        }
+
+    def summary(self) -> str:
+        return "; ".join(f"{name} {text}" for name, text in self.lines().items()) + f"; seed {self.seed}"
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name:<16}{text}" for name, text in self.lines().items())

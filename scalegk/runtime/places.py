@@ -1,0 +1,128 @@
+"""Files on a path or behind an fsspec URL. Credentials in a URL stay out of every message."""
+
+import errno
+import mmap
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from scalegk.errors import InputError, ResourceError
+
+_USER = re.compile(r"(?<=://)[^\s/:@]*(?::\S*)?@")
+_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
+
+
+def is_url(location: object) -> bool:
+    return "://" in str(location)
+
+
+def redact(text: str) -> str:
+    """Take the user, password and query string out of every URL in `text`."""
+    return _QUERY.sub(r"\1", _USER.sub("", text))
+
+
+@dataclass(frozen=True)
+class Place:
+    """A file or folder. `shown` is its path, or its URL without credentials."""
+
+    filesystem: Any = field(repr=False)
+    path: str = field(repr=False)
+    shown: str
+
+    @classmethod
+    def at(cls, location: "str | os.PathLike[str] | Place") -> "Place":
+        if isinstance(location, Place):
+            return location
+        if not is_url(location):
+            path = str(Path(location).expanduser().resolve())
+            return cls(LocalFileSystem(), path, path)
+        url, options = str(location), {}
+        if (user := _USER.search(url)) and url.startswith("s3://"):  # s3fs would take them for the bucket
+            key, _, secret = user[0].removesuffix("@").partition(":")
+            url, options = _USER.sub("", url), {"key": unquote(key), "secret": unquote(secret)}
+        try:
+            # Other processes write here too, so a remembered listing would be wrong.
+            filesystem, path = fsspec.url_to_fs(url, use_listings_cache=False, **options)
+        except (ImportError, ValueError, OSError) as error:
+            raise InputError(redact(f"Cannot open {url} - {error}")) from None
+        return cls(filesystem, path.rstrip("/"), redact(url).rstrip("/"))
+
+    def __truediv__(self, name: str) -> "Place":
+        return replace(self, path=f"{self.path}/{name}", shown=f"{self.shown}/{name}")
+
+    def __str__(self) -> str:
+        return self.shown
+
+    @property
+    def local(self) -> bool:
+        return isinstance(self.filesystem, LocalFileSystem)
+
+    def exists(self) -> bool:
+        with self._explained("reach"):
+            return bool(self.filesystem.exists(self.path))
+
+    def size(self) -> int:
+        with self._explained("find"):
+            return int(self.filesystem.size(self.path))
+
+    def names(self) -> list[str]:
+        """What a folder holds; nothing, if there is no such folder."""
+        with self._explained("list"), suppress(FileNotFoundError, NotADirectoryError):
+            paths = self.filesystem.ls(self.path, detail=False)
+            return sorted(path.rstrip("/").rpartition("/")[2] for path in paths if path.rstrip("/") != self.path)
+        return []
+
+    def read(self) -> Any:
+        """The bytes of a file, or None if there is none. Any other failure is an error."""
+        with self._explained("read"), suppress(FileNotFoundError, NotADirectoryError):
+            if not (self.local and os.path.getsize(self.path)):
+                return self.filesystem.cat_file(self.path)
+            with open(self.path, "rb") as file:  # mapping the page cache is many times faster than copying it
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return None
+
+    def write(self, data: bytes | memoryview) -> None:
+        """Write a file whole or not at all, in a folder that exists. Object stores do that by themselves."""
+        with self._explained("write"):
+            if not self.local:
+                self.filesystem.pipe_file(self.path, bytes(data))
+                return
+            partial = Path(f"{self.path}.{uuid.uuid4().hex}.partial")
+            try:
+                partial.write_bytes(data)
+                partial.replace(self.path)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def make_folder(self) -> None:
+        with self._explained("create"):
+            if "s3" not in self.filesystem.protocol:  # S3 has no folders, and would create the bucket
+                self.filesystem.makedirs(self.path, exist_ok=True)
+
+    def remove(self) -> None:
+        """Remove a file or a whole folder, if it can be done. A task that is still ending may add a file."""
+        for _ in range(3):
+            with suppress(OSError):
+                self.filesystem.rm(self.path, recursive=True)
+                return
+
+    @contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # each filesystem has errors of its own
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise ResourceError(
+                    f"The disk is full: cannot {verb} {self} ({error.strerror}). Free some space, or give a "
+                    "--work-dir on a larger disk."
+                ) from None
+            raise ResourceError(redact(f"Cannot {verb} {self} - {getattr(error, 'strerror', None) or error}")) from None
