@@ -1,5 +1,6 @@
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import dask
@@ -7,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
+from scalegk.api import setting
 from scalegk.cli.main import commands
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -22,8 +24,7 @@ def data():
     return folder.resolve()
 
 
-@pytest.fixture(scope="session")
-def two_processes():
+def local_cluster():
     from distributed import Client, LocalCluster
 
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
@@ -34,6 +35,10 @@ def two_processes():
         yield client
 
 
+two_processes = pytest.fixture(scope="session", name="two_processes")(local_cluster)
+spare_cluster = pytest.fixture(scope="module", name="spare_cluster")(local_cluster)  # for tests that kill workers
+
+
 @pytest.fixture(params=["threads", "cluster"])
 def scheduler(request):
     """Run the test on Dask's threaded scheduler, and again on a real cluster of two processes."""
@@ -42,6 +47,17 @@ def scheduler(request):
     else:
         with dask.config.set(scheduler=request.getfixturevalue("two_processes")):
             yield request.param
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """Overrule the planner, as a tight budget would on larger data."""
+    make_plan = setting.make_plan
+
+    def choose(**choices):
+        monkeypatch.setattr(setting, "make_plan", lambda *job: replace(make_plan(*job), **choices))
+
+    return choose
 
 
 @pytest.fixture

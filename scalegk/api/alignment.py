@@ -82,20 +82,23 @@ def match_report(aligned: Aligned) -> dict[str, int]:
 
 def check_unnamed_alleles(aligned: Aligned, cohort: Cohort, model: Model) -> None:
     """Where a file does not name its alleles, refuse frequencies that show it to count the other one."""
-    unnamed = aligned.outcome == variants.UNNAMED
+    unnamed = np.isin(aligned.outcome, variants.UNVERIFIED)
     if not unnamed.any():
         return
-    log.info("%d markers have no allele names to compare, and are taken to count the same allele.", unnamed.sum())
+    log.warning(
+        "At %d markers, names cannot show that the candidates count the same allele as the training genotypes. "
+        "Files that each count their own minor allele do not, and would give wrong predictions.", unnamed.sum(),
+    )  # fmt: skip
     markers, tally = model.fitted.markers, cohort.tally()
     before, now = markers.frequency, markers_of(tally, markers.ploidy).frequency
     telling = unnamed & (np.abs(before - 0.5) > 0.3) & (tally.called > 0)
     rare = np.where(before < 0.5, now, 1 - now)[telling]
-    # In a few samples any one rare allele may be common, but not most; in many, hardly any may.
-    turned = np.mean(rare > 0.7) if len(rare) >= 20 else 0.0
-    if turned > (0.1 if cohort.tiling.length >= 50 else 0.45):
+    # One sample may carry many rare alleles, but a batch does not share them.
+    turned, allowed = np.sum(rare > 0.7) / max(len(rare), 1), 0.05 + 0.3 / cohort.tiling.length
+    if len(rare) >= 20 and turned > allowed + 2 * np.sqrt(allowed / len(rare)):
         raise InputError(
             f"At {turned:.0%} of the markers with a rare allele in training, that allele is the common one in "
-            "the candidates. Alleles are not named on both sides, so the two files seem to count different "
+            "the candidates. Names cannot settle it, and the two files seem to count different "
             "ones. Recode the candidates or, if they really differ so, give --trust-alleles."
         )
 

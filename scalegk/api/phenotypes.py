@@ -36,13 +36,14 @@ def add_phenotypes(
     Parameters
     ----------
     id_column
-        By default a column called ``id``, ``IID``, ``sample_id`` or the like, or else the first.
+        A name, or a number from 1. By default ``IID``, or whichever matches the genotypes of the first column
+        and those named like ids.
     missing
         Codes for a missing value besides empty, ``NA``, ``NaN`` and ``.``.
     """
     path = Path(path).expanduser()
     ids = layout.sample_ids(ds)
-    table = read_phenotypes(path, id_column, MissingCodes(missing))
+    table = read_phenotypes(path, id_column, MissingCodes(missing), set(ids))
     sample = _join(ds, ids, table, path)
     rows = np.flatnonzero(sample >= 0)
     repeated = len(set(sample[rows].tolist())) < len(rows)

@@ -71,7 +71,8 @@ class Table:
     def labels(self, name: str) -> Texts:
         """A column as text, with "" for missing."""
         labels, typed = texts(self._values(name)), self.ds[name].attrs.get(AS_TYPED, "")
-        return np.where(labels == "", "", texts(self._values(typed))) if typed in self.ds else labels
+        absent = [label in MISSING for label in labels]
+        return np.where(absent, "", texts(self._values(typed)) if typed in self.ds else labels)
 
     def records(self, has_calls: Flags | None = None) -> tuple[Records, Flags]:
         """The usable records, and which rows they are. With `has_calls`, log all that is dropped."""

@@ -58,9 +58,7 @@ model = _together(
     ),
     _many("--covariate", "covariates", "COL", "A numeric fixed effect."),
     _many("--factor", "factors", "COL", "A categorical fixed effect."),
-    click.option(
-        "--id-column", metavar="COL", help="The column of ids. [default: id, IID or the like, else the first]"
-    ),
+    click.option("--id-column", metavar="COL", help="The column of ids. [default: the one that matches]"),
     _many("--missing", "missing", "CODE", "A code for a missing phenotype, such as -9."),
     solver,
     seed,

@@ -60,7 +60,7 @@ def open_dosage_table(path: Path, coding: str | None, ploidy: int, missing: Miss
     values = np.stack(rows).T
     del rows
     low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-    chosen = coding or ("-101" if low < 0 and high <= ploidy / 2 else "01" if high <= 1 else "012")
+    chosen = coding or ("-101" if low <= -ploidy / 4 and high <= ploidy / 2 else "01" if high <= 1 else "012")
     least, most = _limits(chosen, ploidy)
     if low < least or high > most:
         marker, sample = np.argwhere((values < least) | (values > most))[0]

@@ -49,7 +49,7 @@ def texts(values: Any) -> Texts:
         return f"{value:.0f}" if isinstance(value, float) and value.is_integer() else str(value)
 
     array = np.asarray(values)
-    items = array.astype(str) if array.dtype.kind in "mM" else array
+    items = np.where(np.isnat(array), "", array.astype(str)) if array.dtype.kind in "mM" else array
     return np.array([text(value) for value in items.ravel().tolist()], object).reshape(array.shape)
 
 

@@ -1,6 +1,7 @@
 """Phenotype tables: text ids, and columns that are numbers where all their cells are."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from scalegk.errors import InputError, some
-from scalegk.formats.table import Table, open_table
+from scalegk.formats.table import Table, names_ids, open_table
 from scalegk.formats.text import MissingCodes, may_be_thousands, number, unprotect
 from scalegk.variables import NOT_NUMERIC, SUSPECT, SUSPECT_MESSAGE, Array, Floats, Texts
+
+log = logging.getLogger(__name__)
 
 _USUAL_CODES = (-9, -99, -999, -9999)
 
@@ -31,32 +34,65 @@ class Phenotypes:
     columns: dict[str, Column]
 
 
-def read_phenotypes(path: Path, id_column: str | None, missing: MissingCodes) -> Phenotypes:
+def read_phenotypes(path: Path, id_column: str | None, missing: MissingCodes, known: Set[str]) -> Phenotypes:
+    """`known` holds the genotypes' ids, which settle the id column if it is not given."""
     with open_table(path) as table:
         rows = list(table.rows)
-    key = table.id_column() if id_column is None else table.find(id_column)
-    if key is None:
-        raise InputError(f"{path.name} has no column {id_column!r}. Its columns are {some(table.header, 20)}.")
+    if not rows:
+        raise InputError(f"{path} has a header but no rows.")
     names = [name for name in table.header if name]
     if len(set(names)) < len(names):
         twice = sorted({name for name in names if names.count(name) > 1})
         raise InputError(f"{path.name} has more than one column called {some(twice)}. Rename them.")
     lines = [line for line, _ in rows]
     cells = [[unprotect(cell.strip()) for cell in column] for column in zip(*(row for _, row in rows), strict=True)]
-    if not rows or "" in cells[key]:
-        where = f"{table.place(lines[cells[key].index('')], key)}, has no id" if rows else f"{path} has no rows"
-        raise InputError(f"{where}. Every record needs its sample's id.")
+    key = _guess_ids(table, cells, known) if id_column is None else _find_ids(table, id_column)
+    log.info("%s: the ids are in column %d, %r.", path.name, key + 1, table.header[key])
+    if "" in cells[key]:
+        raise InputError(f"{table.place(lines[cells[key].index('')], key)}, has no id. Every record needs one.")
     wanted = [k for k, name in enumerate(table.header) if name and k != key]
     parsed = {k: {cell: number(cell) for cell in set(cells[k]) if cell not in missing} for k in wanted}
     marks = {k: _certain_marks(parsed[k]) for k in wanted}
     in_table = set().union(*(marks[k] for k in wanted if all(parsed[k].values())))
-    reader = _Reader(table, lines, bool(missing.given))
+    reader = _Reader(table, lines, "NA" in missing.given)
     family = table.find("fid")
     return Phenotypes(
         np.array(cells[key], object),
         None if family in (None, key) else np.array(cells[family or 0], object),
         {table.header[k]: reader.column(k, cells[k], parsed[k], marks[k] or in_table) for k in wanted},
     )
+
+
+def _find_ids(table: Table, name: str) -> int:
+    key = table.find(name)
+    if key is None and name.isdecimal() and 1 <= int(name) <= len(table.header):
+        return int(name) - 1
+    if key is None:
+        raise InputError(f"{table.path.name} has no column {name!r}. Its columns are {some(table.header, 20)}.")
+    return key
+
+
+def _guess_ids(table: Table, cells: list[list[str]], known: Set[str]) -> int:
+    """IID; else, of the first column and those named like ids, the one that clearly matches most samples."""
+    if (key := table.find("iid")) is not None:
+        return key
+    candidates = [k for k, name in enumerate(table.header) if k == 0 or names_ids(name)]
+    # Row numbers, as R and pandas write them, match numeric ids by accident.
+    numbered = any(cells[0] == [str(k + start) for k in range(len(cells[0]))] for start in (0, 1))
+    numbered = numbered and not names_ids(table.header[0])
+    candidates += [1] if numbered and 1 not in candidates else []
+    found = {k: len(known & set(cells[k])) for k in candidates}
+    best = max(candidates, key=lambda k: (found[k], names_ids(table.header[k]), -k))
+    for k in candidates:
+        likely = (
+            numbered and best == 0 and not table.header[0] and sum(c in known for c in cells[k]) > len(cells[k]) / 2
+        )
+        if cells[k] != cells[best] and (2 * found[k] > found[best] or likely):
+            raise InputError(
+                f"In {table.path.name}, columns {best + 1} ({table.header[best]!r}) and {k + 1} ({table.header[k]!r}) "
+                "both hold ids of the genotypes. Name the right one, or give its number, with --id-column."
+            )
+    return best
 
 
 _Parsed = dict[str, tuple[float, str] | None]
@@ -71,22 +107,22 @@ def _certain_marks(parsed: _Parsed) -> set[str]:
 class _Reader:
     table: Table
     lines: list[int]
-    codes_given: bool
+    trust_values: bool
 
     def column(self, k: int, cells: list[str], parsed: _Parsed, marks: set[str]) -> Column:
         # With no evidence, 1.234 is a decimal, and 1,234 is one only between semicolons.
         used = {found[1] for found in parsed.values() if found} - {""}
         decimal = marks or ({","} if self.table.separator == ";" and "," in used else {"."})
         text = np.array([cell if cell in parsed else "" for cell in cells], object)
+        if used == {"."} and "." in decimal:
+            decimal = {"."}
+        # 8.123 and 10.250 beside 987 are thousands more likely than not, whatever other columns hold.
+        if not _certain_marks(parsed) and any(len(cell) == 3 and cell.isdecimal() for cell in parsed):
+            decimal = set()
         doubtful = {
             cell
             for cell, found in parsed.items()
-            if found is None
-            or (
-                may_be_thousands(cell)
-                and decimal != {found[1]}
-                and not (found[1] == "." and "," not in used and "." in decimal)
-            )
+            if found is None or (may_be_thousands(cell) and decimal != {found[1]})
         }
         if doubtful:
             row = _first(cells, doubtful)
@@ -101,7 +137,7 @@ class _Reader:
         lossy = len(set(numbers.values())) < len(numbers) or any(
             cell.isdecimal() and cell != f"{value:.0f}" for cell, value in numbers.items()
         )
-        return Column(values, {} if self.codes_given else self._suspect(k, values), text if lossy else None)
+        return Column(values, {} if self.trust_values else self._suspect(k, values), text if lossy else None)
 
     def _suspect(self, k: int, values: Floats) -> dict[str, Any]:
         """A usual missing-value code that lies far below the other values, or is their only negative one."""

@@ -1,6 +1,7 @@
 """Delimited tables as people save them. The separator and the header row are found here, for every table."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,12 @@ Row = tuple[int, list[str]]
 
 _SEPARATORS = "\t;,| "  # in order of preference, where several fit equally
 _HEAD = 50  # lines that decide the layout
-_ID_NAMES = ("iid", "id", "sample_id", "sampleid", "sample id", "sample", "gid", "taxa", "animal", "line")
+_ID_NAME = re.compile(r"(sample|animal|individual|line|genotype|entry|accession)?[ _.]?(i?id|gid)?|taxa", re.IGNORECASE)
+
+
+def names_ids(name: str) -> bool:
+    """Whether a column's name suggests that it holds ids."""
+    return bool(name and _ID_NAME.fullmatch(name))
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,6 @@ class Table:
         """The column called `name`, in any case."""
         lowered = [column.casefold() for column in self.header]
         return lowered.index(name.casefold()) if name.casefold() in lowered else None
-
-    def id_column(self) -> int:
-        """The first column if its name suggests ids, else another that does, else the first."""
-        if self.header[0].casefold() in _ID_NAMES[:7]:
-            return 0
-        return next((place for name in _ID_NAMES if (place := self.find(name)) is not None), 0)
 
     def place(self, line: int, column: int) -> str:
         return f"{self.path.name}, row {line}, column {self.header[column]!r}"
@@ -60,7 +60,7 @@ def open_table(path: Path) -> Iterator[Table]:
             )
         rows = _rows(chain(head, file), separator, path)
         top = list(islice(rows, _HEAD))
-        start, header = _header(top)
+        start, header = _header(top, separator)
         if start + 1 >= len(top):
             raise InputError(f"{path} has a header but no rows.")
         yield Table(path, separator, header, _checked(chain(top[start + 1 :], rows), header, path))
@@ -101,7 +101,7 @@ def _filled(cells: Sequence[str]) -> set[int]:
     return {place for place, cell in enumerate(cells) if cell.strip()}
 
 
-def _header(top: list[Row]) -> tuple[int, list[str]]:
+def _header(top: list[Row], separator: str) -> tuple[int, list[str]]:
     """The header is the first row that names the columns in use, bar the first. Rows above are titles."""
     widths = Counter(len(cells) for _, cells in reversed(top) if len(cells) > 1)
     width = widths.most_common(1)[0][0]
@@ -110,14 +110,14 @@ def _header(top: list[Row]) -> tuple[int, list[str]]:
     for start, (_, cells) in enumerate(top):
         filled = _filled(cells)
         following = top[start + 1][1] if start + 1 < len(top) else []
-        wordy = len(_filled(following)) > len(filled) and not any(
-            cell.strip() in MISSING or number(cell.strip()) for cell in following if cell.strip()
-        )
-        if len(filled) >= needed and filled != {0} and not wordy:
+        words = [cell.strip() for cell in following if cell.strip()]
+        # A title can be nearly as wide as the table, but the row below it then looks more like a header.
+        better = len(words) > len(filled) or (any(map(names_ids, words)) and not any(map(names_ids, cells)))
+        title = better and not any(word in MISSING or number(word) for word in words)
+        if len(filled) >= needed and filled != {0} and not title:
             names = [unprotect(cell.strip()) for cell in cells]
             names[0] = names[0].removeprefix("#").strip()
-            # R's write.table gives the column of row names no cell in the header.
-            if len(names) == width - 1 and width - 1 in in_use:
+            if len(names) == width - 1 and _has_row_names(names, [row for _, row in top[start + 1 :]], separator):
                 names.insert(0, "")
             while not names[-1]:
                 names.pop()
@@ -125,10 +125,20 @@ def _header(top: list[Row]) -> tuple[int, list[str]]:
     return 0, [cell.strip() for cell in top[0][1]]
 
 
+def _has_row_names(names: list[str], rows: list[list[str]], separator: str) -> bool:
+    """R's write.table gives row names no cell in the header. A stray cell in each row must not pass for that."""
+    first = [row[0].strip() for row in rows]
+    if len(set(first)) < len(first) or not all(len(row) > len(names) and row[-1].strip() for row in rows):
+        return False
+    if separator == "," and any(map(number, first)):  # as unquoted decimal commas would look
+        return False
+    return not names_ids(names[0]) or first == [str(k + 1) for k in range(len(first))]
+
+
 def _checked(rows: Iterable[Row], header: list[str], path: Path) -> Iterator[Row]:
     width = len(header)
     for line, cells in rows:
-        if len(cells) < width and cells[0].lstrip().startswith("#"):
+        if len(cells) < width and (cells[0].strip() == "#" or cells[0].lstrip().startswith("# ")):
             continue
         if len(cells) < width or any(cell.strip() for cell in cells[width:]):
             raise InputError(

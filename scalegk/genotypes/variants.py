@@ -50,6 +50,8 @@ class Match:
 
 
 SAME, SWAPPED, OTHER_STRAND, UNNAMED = "same alleles", "alleles swapped", "other strand", "alleles not named"
+CODED, BY_ORDER = "alleles coded 1/2 or A/B", "matched by order"
+UNVERIFIED = (UNNAMED, CODED, BY_ORDER)
 ABSENT, CONFLICT, AMBIGUOUS = "absent", "other alleles", "A/T or C/G among strand flips"
 
 
@@ -65,6 +67,10 @@ def match(model: Variants, file: Variants) -> Match:
             counted[chosen[k]] = flags
             if _other_strand(ours[k][0]) in ours[k][1:]:
                 palindromes.append(k)
+    keys = list(zip(model.names, model.loci, _allele_sets(model), strict=True))
+    times = Counter(keys)
+    alike = np.array([times[key] > 1 for key in keys])
+    outcome[(chosen >= 0) & (alike | (model.labels == ""))] = BY_ORDER
     if np.any(outcome == OTHER_STRAND):
         outcome[palindromes] = AMBIGUOUS
     chosen[(outcome == CONFLICT) | (outcome == AMBIGUOUS)] = -1
@@ -72,7 +78,7 @@ def match(model: Variants, file: Variants) -> Match:
 
 
 def _locate(model: Variants, file: Variants) -> Indexes:
-    """A key is used only where it is unique on both sides, so nothing is matched by guess."""
+    """Two lists that are the same match by order. Otherwise a key is used only if it is unique on both sides."""
     if np.array_equal(model.names, file.names) and np.array_equal(model.loci, file.loci):
         repeated = len(set(model.labels)) < len(model)
         if not repeated or _allele_sets(model) == _allele_sets(file):
@@ -112,6 +118,8 @@ def _orient(ours: list[str], theirs: list[str]) -> tuple[str, list[bool] | None]
     if not reference or len(known) < 2 or not named:
         return UNNAMED, None
     outcome = SAME if theirs[0] == reference else SWAPPED
+    if known in ({"1", "2"}, {"A", "B"}):  # which allele gets which code is each file's own choice
+        outcome = CODED
     # A file may list further alleles at the site, or only one where its samples do not vary.
     if not (named <= known or (reference in named and len(named & known) > 1)):
         if len(named) < 2 or not {_other_strand(allele) for allele in named} <= known:

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 TARGET_ERROR = 0.027  # root mean square over samples; 0.03 is promised, and the error is itself an estimate
 _BATCH = 48
 _MOST_BATCHES = 100
-_TOLERANCE = 1e-3
+_TOLERANCE = 5e-3  # of the solves: their error enters the variances squared
 
 
 @dataclass(frozen=True, eq=False)

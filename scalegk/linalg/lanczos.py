@@ -16,7 +16,7 @@ from scalegk.runtime.progress import stage
 from scalegk.variables import Floats
 
 # Gauss quadrature's error is the square of the residual that conjugate gradient would have.
-_PROBE_TOLERANCE = 1e-3
+_PROBE_TOLERANCE = 3e-3
 _TRAIT_TOLERANCE = 1e-5
 _FEWEST_STEPS = 3  # the information needs the second moment even where the kernel's variance is zero
 

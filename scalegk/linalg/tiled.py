@@ -15,6 +15,8 @@ from scalegk.variables import Floats
 
 Position = tuple[int, int]
 
+_STRIP, _FEW_VECTORS = 32, 12
+
 
 class KernelMatrix(Protocol):
     """A kernel between two sets of samples, however it is held."""
@@ -46,8 +48,8 @@ def share_rows(graph: Graph, block: Floats, tiling: Tiling) -> list[Handle]:
 
 
 def bands_for(thread_count: int) -> int:
-    """Into how many bands a pass cuts each side: enough for four tasks a thread, since vectors travel by band."""
-    return math.ceil(math.sqrt(8 * thread_count))
+    """Into how many bands a pass cuts each side: enough for two tasks a thread, since vectors travel by band."""
+    return max(math.ceil(math.sqrt(4 * thread_count)), 4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +103,8 @@ def multiply(
             sums[other].append(graph.add(getitem, task, 1))
             task = graph.add(getitem, task, 0)
         sums[band].append(task)
-    return np.concatenate(graph.compute([graph.add_tree(add, parts) for parts in sums]))
+    totals = graph.compute([graph.add_tree(add, parts) for parts in sums])
+    return np.concatenate([total.T for total in totals], out=np.empty((rows.length, block.shape[1])))
 
 
 def _bands(tiling: Tiling, count: int) -> tuple[Tiling, list[tuple[int, slice]]]:
@@ -111,13 +114,20 @@ def _bands(tiling: Tiling, count: int) -> tuple[Tiling, list[tuple[int, slice]]]
 
 
 def _multiply(group: Iterable[Sequence[Any]], height: int, right: Floats, left: Floats | None) -> Any:
-    down = np.zeros((height, right.shape[1]))
+    # Vectors are rows here, which BLAS takes a fifth faster.
+    right, left = np.ascontiguousarray(right.T), None if left is None else np.ascontiguousarray(left.T)
+    down = np.zeros((len(right), height))
     across = down if left is None else np.zeros(right.shape)
     for tile, rows, columns, mirror in group:
         values = np.asarray(tile)
-        down[rows] += values @ right[columns]
-        if mirror:
-            across[columns] += values.T @ (right if left is None else left)[rows]
+        # With few vectors, memory is the limit: a strip serves both products while it is in cache.
+        step = _STRIP if len(right) <= _FEW_VECTORS else len(values)
+        for top in range(0, len(values), step):
+            strip = values[top : top + step]
+            at = slice(rows.start + top, rows.start + top + len(strip))
+            down[:, at] += right[:, columns] @ strip.T
+            if mirror:
+                across[:, columns] += (right if left is None else left)[:, at] @ strip
     return down if across is down else [down, across]
 
 

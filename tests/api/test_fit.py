@@ -96,3 +96,9 @@ def test_progress_reaches_the_listener(scheduler):
 def test_unusable_datasets(change, cause):
     with pytest.raises(sk.InputError, match=cause):
         sk.fit(change(builders.dataset(X, y=Y)), traits="y")
+
+
+def test_a_table_pasted_twice_is_refused(tmp_path):
+    table = builders.write_table(tmp_path / "y.csv", np.tile(builders.ids(90), 2), {"y": np.tile(Y, 2)})
+    with pytest.raises(sk.InputError, match="Remove the repeated rows"):
+        sk.fit(sk.add_phenotypes(builders.dataset(X), table), traits="y")

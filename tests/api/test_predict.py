@@ -114,7 +114,7 @@ def test_a_candidate_without_calls_gets_no_prediction(model):
 def test_a_model_round_trips_and_predicts_the_same(model, scores, saved, tmp_path):
     model.to_zarr(tmp_path / "copy.zarr")
     xr.testing.assert_identical(xr.open_zarr(tmp_path / "copy.zarr").load(), model)
-    for reloaded in (saved, xr.open_zarr(saved), sk.open_model(saved).sel(traits="y")):
+    for reloaded in (saved, xr.open_zarr(saved), sk.open_model(saved).sel(traits="y").isel(components=[2, 0, 3, 1])):
         assert_same(sk.predict(CANDIDATES, model=reloaded), scores)
 
 
@@ -177,6 +177,9 @@ def test_a_table_is_not_guessed_at_for_a_model_from_another_format(model, scores
     with pytest.raises(sk.InputError, match="--coding 012 or --coding 01"):
         sk.predict(sk.open_genotypes(builders.write_dosages(tmp_path / "a.csv", NEW.clip(0, 1))), model=model)
     assert_same(sk.predict(sk.open_genotypes(builders.write_dosages(tmp_path / "b.csv", NEW)), model=model), scores)
+    partly = builders.write_dosages(tmp_path / "d.csv", np.where(np.arange(260) % 3, NEW, 2 - NEW))
+    with pytest.raises(sk.InputError, match="seem to count different"):
+        sk.predict(sk.open_genotypes(partly), model=model)
     other = sk.open_genotypes(builders.write_dosages(tmp_path / "c.csv", 2 - NEW))
     with pytest.raises(sk.InputError, match="seem to count different"):
         sk.predict(other, model=model)

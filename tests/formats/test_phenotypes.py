@@ -39,10 +39,12 @@ def read(tmp_path):
         CLEAN.replace("\n", ",,\n") + ",,,,\n\n",
         "Trial 2024\n\n" + CLEAN,
         "Trial 2024,,\nsite,north,\n,,\n" + CLEAN,
+        "Trial 2024, north, spring\n" + CLEAN,
+        '"","cow","yield","herd"\n1,Zoé,-2.5,b\n2,02003,0,a\n3,NA,1.25,\n4,1E5,NA,a\n',
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("id,yield,herd", "ID,Yield,HERD"),
         CLEAN.replace("id,", '"",'),
-        CLEAN.replace("id,", ""),
+        CLEAN.replace("id,", "").replace("1.25,", "1.25,NA").replace(",", " "),
         CLEAN.replace("-2.5", '"−2,5"').replace("1.25", '"1,25"'),
         CLEAN.replace("NA,a", "NaN,a"),
         CLEAN.replace("NA,a", ".,a"),
@@ -71,6 +73,10 @@ def test_gzip(read):
         ("id;yield\nNA;1.250\n1E5;980,5\n", "'1.250' could be a decimal"),
         (CLEAN.replace("1.25", "-999"), "row 4, column 'yield': -999 lies far outside.*--missing -999"),
         (CLEAN.replace("1.25", "1,25").replace("25,", "25,a"), "row 4, has 4 cells"),
+        ("id;yield\nNA;8.123\n1E5;987\nZoé;10.250\n", "'8.123' could be a decimal"),
+        ("id,yield\n1,3,52\n2,2,71\n3,1,10\n", "has 3 cells"),
+        ("id,yield,z\nNA,10,5,\n1E5,20,6,sick\n", "row 3, has 4 cells"),
+        (CLEAN + "#1,1\n", "row 6, has 2 cells"),
         (CLEAN.replace("02003,", ","), "row 3, column 'id', has no id"),
         (CLEAN.replace(",b", ',"b'), "quotation mark is never closed"),
         (CLEAN.replace("herd", "yield"), "more than one column called 'yield'"),
@@ -88,6 +94,20 @@ def test_the_users_missing_codes(read):
     text = CLEAN.replace("1.25", "-9.0")
     assert_array_equal(read(text, missing=-9).numbers("yield"), [0, np.nan, np.nan, -2.5])
     assert_array_equal(read(text, missing="NA").numbers("yield"), [0, np.nan, -9, -2.5])
+    with pytest.raises(sk.InputError, match="-9 lies far outside"):
+        read(text, missing=-999).numbers("yield")
+
+
+def test_the_id_column_is_never_a_guess_between_two(read):
+    numbers = ["1", "2", "3", "4"]
+    assert_array_equal(
+        read("animal_id,line,yield\n4,1,40\n3,1,30\n2,2,20\n1,2,10\n", ids=numbers).numbers("yield"), [10, 20, 30, 40]
+    )
+    text = '"","cow","yield"\n1,4,40\n2,3,30\n3,2,20\n4,1,10\n'
+    with pytest.raises(sk.InputError, match=r"columns 1 \(''\) and 2 \('cow'\).*--id-column"):
+        read(text, ids=numbers)
+    assert_array_equal(read(text, ids=numbers, id_column="cow").numbers("yield"), [10, 20, 30, 40])
+    assert_array_equal(read(text, ids=numbers, id_column="1").numbers("yield"), [40, 30, 20, 10])
 
 
 def test_levels_that_look_like_the_same_number_stay_apart(read):

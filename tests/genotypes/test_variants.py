@@ -56,3 +56,4 @@ def test_a_repeated_name_is_never_matched_by_guess():
     model = table("a - A G", "a - A G", "b - A G")
     assert v.match(model, table("b - A G", "a - A G", "a - A G")).chosen.tolist() == [-1, -1, 0]
     assert v.match(model, model).chosen.tolist() == [0, 1, 2]
+    assert v.match(model, model).outcome.tolist() == [v.BY_ORDER, v.BY_ORDER, v.SAME]

@@ -142,3 +142,14 @@ def test_aliased_columns_are_named_and_dropped_after_records_are(caplog):
 def test_models_that_cannot_be_fitted(options, cause):
     with pytest.raises(sk.InputError, match=cause):
         fit(**options)
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "cg"])
+def test_nearly_collinear_kernels_still_reach_the_optimum(solver):
+    specs, x = ["additive", "gaussian:h=0.1", "gaussian:h=0.5", "gaussian:h=2.5"], builders.dosages(100, 20_000)
+    y = builders.trait(x, {"additive": 1})
+    terms, f = [*(dense.kernel(spec, x) for spec in specs), np.eye(100)], np.ones((100, 1))
+    model = fit(y, x, kernels=specs, solver=solver)
+    best = dense.log_likelihood(dense.reml(terms, f, y), terms, f, y)
+    assert dense.log_likelihood(model["variance"].values, terms, f, y) > best - (0.1 if solver == "cg" else 1e-4)
+    assert np.isfinite(model["variance_se"]).all()

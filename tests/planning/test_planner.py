@@ -1,0 +1,106 @@
+import dask.array as da
+import numpy as np
+import psutil
+import pytest
+import xarray as xr
+
+import scalegk as sk
+from scalegk.planning.costs import Job
+from scalegk.planning.planner import Wishes, make_plan
+from scalegk.runtime.machine import available_memory
+from scalegk.runtime.resources import Capacity
+
+
+def plan(samples, markers=50_000, kernels=1, linear=0, fits=1, sharing=1, memory=16e9, disk=1e12, **wishes):
+    job = Job(samples, markers, 0.25, kernels, linear, records=samples, fits=fits, sharing=sharing, scored=1)
+    return make_plan(job, Capacity(int(memory), 2, disk=int(disk)), Wishes(**{"reliability": "auto"} | wishes))
+
+
+@pytest.mark.parametrize(
+    ("job", "expected"),
+    [
+        ({"samples": 600}, {"solver": "spectral", "tile_size": 600, "disk": 0, "reliability": "exact"}),
+        ({"samples": 600, "kernels": 2}, {"solver": "cholesky"}),
+        ({"samples": 600, "solver": "cg"}, {"solver": "cg", "reliability": "exact"}),
+        ({"samples": 5000}, {"solver": "cholesky", "kernels": "memory", "factor": "memory"}),
+        ({"samples": 5000, "fits": 20, "sharing": 20}, {"solver": "spectral"}),
+        ({"samples": 12_000, "memory": 1e9}, {"solver": "cholesky", "kernels": "disk", "factor": "disk"}),
+        ({"samples": 40_000}, {"solver": "cg", "kernels": "memory", "reliability": "estimated"}),
+        ({"samples": 40_000, "fits": 5}, {"fits_per_pass": 5}),
+        (
+            {"samples": 60_000, "linear": 1, "markers": 500_000, "memory": 4e9},
+            {"genotypes": "disk", "matrix_free": False},
+        ),
+        ({"samples": 200_000, "linear": 1, "markers": 20_000}, {"matrix_free": True, "kernels": "none", "disk": 0}),
+        ({"samples": 200_000, "linear": 1, "kernels": 2, "markers": 20_000}, {"matrix_free": True, "kernels": "disk"}),
+    ],
+)
+def test_choices(job, expected):
+    found = plan(**job)
+    assert {name: getattr(found, name) for name in expected} == expected
+    assert found.memory <= found.capacity.memory
+
+
+def test_the_tile_size_of_a_stored_kernel_is_kept():
+    assert plan(9000, found_tile=700).tile_size == 700
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [
+        ({"samples": 500_000, "disk": 1e11}, r"1\.0\d TB of disk .* 100\.00 GB .* larger disk, linear kernels alone"),
+        ({"samples": 500_000, "memory": 1e9}, r"GB of memory on this machine, where 1\.00 GB .* more memory"),
+    ],
+)
+def test_a_job_that_cannot_fit_says_what_it_needs(job, cause):
+    with pytest.raises(sk.ResourceError, match=cause):
+        plan(**job)
+
+
+@pytest.fixture(scope="module")
+def biobank():
+    """A million samples whose calls cannot be read."""
+    calls = da.empty((50_000, 1_000_000, 2), dtype=np.int8, chunks=(1000, 10_000, 2))
+    unreadable = calls.map_blocks(lambda block: pytest.fail("A call was read."), meta=calls._meta)
+    ids = np.arange(1_000_000).astype(str)
+    return xr.Dataset({"call_genotype": (("variants", "samples", "ploidy"), unreadable), "sample_id": ("samples", ids)})
+
+
+@pytest.mark.parametrize(
+    ("kernel", "tasks", "worker", "traffic", "disk"),
+    [("additive", 1e6, 3e9, 2e13, 0), ("gaussian", 5e6, 11.2e9, 2.5e15, 4.2e12)],
+)
+def test_a_million_samples_on_256_workers(biobank, kernel, tasks, worker, traffic, disk):
+    found = sk.plan(biobank, kernels=kernel, workers=256, worker_memory="16GB", runtime=sk.Runtime(memory="16GB"))
+    assert (found.solver, found.matrix_free, found.reliability) == ("cg", kernel == "additive", "estimated")
+    assert found.tasks < tasks
+    assert found.worker_memory < worker
+    assert found.traffic < traffic
+    assert found.disk <= disk
+    assert found.memory < 16e9  # this process, against 8 TB for the matrix
+
+
+@pytest.mark.parametrize(
+    ("line", "files"),
+    [
+        (
+            "0::/job/step",
+            {"job/memory.max": 2e9, "job/memory.current": 1.5e9, "job/memory.stat": "inactive_file 500000000"},
+        ),
+        (
+            "4:memory:/job",
+            {
+                "memory/job/memory.limit_in_bytes": 2e9,
+                "memory/job/memory.usage_in_bytes": 1e9,
+                "memory/job/memory.stat": "",
+            },
+        ),
+    ],
+    ids=["version 2, on a parent", "version 1"],
+)
+def test_a_containers_limit_bounds_the_default_budget(line, files, tmp_path):
+    for name, value in {"../../../proc/self/cgroup": line, **files}.items():
+        path = (tmp_path / "sys/fs/cgroup" / name).resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(value if isinstance(value, str) else f"{value:.0f}\n")
+    assert available_memory(tmp_path) - psutil.Process().memory_info().rss == pytest.approx(1e9, rel=0.01)

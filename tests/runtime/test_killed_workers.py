@@ -1,0 +1,45 @@
+"""A killed worker costs time only."""
+
+import os
+
+import dask
+import psutil
+import pytest
+import xarray as xr
+
+import scalegk as sk
+from tests import builders
+
+X = builders.dosages(200, 300)
+DS = builders.dataset(X, y=builders.trait(X, {"gaussian": 2}))
+
+
+@pytest.mark.parametrize("stored", [False, True], ids=["memory", "store"])
+@pytest.mark.parametrize(
+    ("solver", "stages"),
+    [("cholesky", ["Building kernels", "Factoring"]), ("cg", ["Lanczos steps", "Conjugate gradient"])],
+)
+def test_a_worker_is_killed_in_each_stage(spare_cluster, solver, stages, stored, tmp_path, force):
+    client = spare_cluster
+
+    def fit(progress=None):
+        runtime = sk.Runtime(tile_size=50, temporary_dir=tmp_path, progress=progress)
+        model = sk.fit(DS, traits="y", kernels="gaussian", solver=solver, runtime=runtime)
+        return model[["variance", "genetic_value", "reliability"]]
+
+    waiting = list(stages)
+
+    def kill(label, done, _):
+        if waiting and (label, done) == (waiting[0], 2):
+            waiting.pop(0)
+            client.wait_for_workers(2)  # the last one that was killed is back
+            fullest = max(client.has_what().items(), key=lambda item: len(item[1]))[0]
+            psutil.Process(client.run(os.getpid)[fullest]).kill()
+
+    expected = fit()
+    if stored:
+        force(genotypes="disk", kernels="disk", factor="disk")
+    client.wait_for_workers(2)
+    with dask.config.set(scheduler=client):
+        xr.testing.assert_allclose(fit(kill), expected, rtol=0, atol=1e-7)
+    assert not waiting
