@@ -1,0 +1,67 @@
+"""Validate the Kubernetes objects, and assert that no recipe exposes Dask: manifests.py COMPOSE.json OBJECTS.yaml..."""
+
+import json
+import sys
+from collections.abc import Iterator
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+import jsonschema
+import kubernetes_validate
+import yaml
+
+KUBERNETES = "1.33"
+CRD = "dask_kubernetes/operator/deployment/helm/dask-kubernetes-operator/crds/daskcluster.yaml"
+EXPOSING = {"hostPort", "hostNetwork", "nodePort", "externalIPs", "ipBlock"}
+
+
+def mappings(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+        tree = list(tree.values())
+    if isinstance(tree, list):
+        for branch in tree:
+            yield from mappings(branch)
+
+
+def check_compose(project: dict[str, Any]) -> None:
+    for name, service in project["services"].items():
+        assert not service.keys() & {"ports", "network_mode"}, f"{name} is exposed"
+        assert all(project["networks"][network].get("internal") for network in service["networks"]), name
+
+
+def check_schema(item: dict[str, Any]) -> None:
+    if item["kind"] != "DaskCluster":
+        kubernetes_validate.validate(item, KUBERNETES, strict=True)
+        return
+    definition = yaml.safe_load(distribution("dask-kubernetes").locate_file(CRD).read_text())
+    (version,) = definition["spec"]["versions"]
+    assert item["apiVersion"] == f"{definition['spec']['group']}/{version['name']}"
+    schema = version["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    for node in list(mappings(schema)):  # a cluster drops a misspelt field silently
+        if node.get("type") == "object" and "properties" in node:
+            node.setdefault("additionalProperties", False)
+    jsonschema.Draft4Validator(schema).validate(item["spec"])
+
+
+def check_kubernetes(items: list[dict[str, Any]]) -> None:
+    for item in items:
+        check_schema(item)
+    assert sorted(item["kind"] for item in items) == ["DaskCluster", "Job", "NetworkPolicy", "PersistentVolumeClaim"]
+    assert not any(node.keys() & EXPOSING for node in mappings(items))
+    kinds = {item["kind"]: item for item in items}
+    cluster, policy, pod = kinds["DaskCluster"], kinds["NetworkPolicy"]["spec"], kinds["Job"]["spec"]["template"]
+    assert cluster["spec"]["scheduler"]["service"]["type"] == "ClusterIP"
+    assert policy["podSelector"] == {"matchLabels": {"dask.org/cluster-name": cluster["metadata"]["name"]}}
+    assert all(rule.get("from") for rule in policy["ingress"]), "a rule admits everyone"
+    peers = [peer for rule in policy["ingress"] for peer in rule["from"]]
+    assert all(peer.get("podSelector") for peer in peers), "a rule admits a whole namespace"
+    assert {"podSelector": {"matchLabels": pod["metadata"]["labels"]}} in peers, "the job is shut out"
+    assert pod["spec"]["initContainers"][0]["args"][-1] == str(cluster["spec"]["worker"]["replicas"])
+
+
+if __name__ == "__main__":
+    compose, *manifests = (Path(name).read_text() for name in sys.argv[1:])
+    check_compose(json.loads(compose))
+    check_kubernetes([item for text in manifests for item in yaml.safe_load_all(text)])
