@@ -66,8 +66,8 @@ class Cohort:
         return [results[i] for i in range(len(self.tiles))]
 
     def _groups(self) -> list[list[int]]:
-        """Tiles that one worker holds, in about four groups for each thread."""
-        size, held = -(-len(self.tiles) // (4 * threads())), dict[str, list[int]]()
+        """Tiles that one worker holds, in about two groups for each thread."""
+        size, held = -(-len(self.tiles) // (2 * threads())), dict[str, list[int]]()
         for i, worker in enumerate(holders(self.tiles)):
             held.setdefault(worker, []).append(i)
         return [tiles[start : start + size] for tiles in held.values() for start in range(0, len(tiles), size)]

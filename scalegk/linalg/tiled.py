@@ -15,6 +15,7 @@ from scalegk.variables import Floats
 
 Position = tuple[int, int]
 
+_NARROWEST_BAND = 1024  # rows: a task on less would cost more to schedule than to run
 _STRIP, _FEW_VECTORS = 32, 12
 
 
@@ -47,9 +48,9 @@ def share_rows(graph: Graph, block: Floats, tiling: Tiling) -> list[Handle]:
     return [graph.share(block[at]) for at in tiling.slices]
 
 
-def bands_for(thread_count: int) -> int:
-    """Into how many bands a pass cuts each side: enough for two tasks a thread, since vectors travel by band."""
-    return max(math.ceil(math.sqrt(4 * thread_count)), 4)
+def bands_for(rows: int, thread_count: int) -> int:
+    """Into how many bands a pass cuts a side. Vectors travel by band, so just enough for two tasks a thread."""
+    return min(max(math.ceil(math.sqrt(4 * thread_count)), 4), math.ceil(rows / _NARROWEST_BAND))
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,7 @@ def multiply(
 
     A task takes the tiles that one `holder` has in one band of rows and one of columns. Only vectors travel.
     """
-    graph, count = Graph(), bands_for(threads())
+    graph, count = Graph(), bands_for(max(rows.length, columns.length), threads())
     (down, row_place), (across, column_place) = (_bands(tiling, count) for tiling in (rows, columns))
     pieces = share_rows(graph, block, across)
     groups: dict[tuple[int, int, object], list[list[Any]]] = {}

@@ -13,7 +13,8 @@ from scalegk.linalg.solvers.iterative import PROBES
 from scalegk.linalg.tiled import bands_for
 from scalegk.runtime.resources import Capacity
 
-PROCESS_BYTES = 300_000_000  # a process that has imported scalegk, Dask and Numba
+PROCESS_BYTES = 350_000_000  # a process that has imported scalegk, Dask and Numba
+_CLIENT_BYTES = 250_000_000  # one that leaves the tasks, and so Numba, to workers
 _IMBALANCE = 1.3  # a worker's share of what is held in memory, over the mean
 
 # For one thread, in a second.
@@ -110,7 +111,9 @@ class Cost:
             self.capacity.workers
         )
         vectors = 8 * max(job.samples, job.targets) * self._columns * blocks
-        return int(PROCESS_BYTES + labels + vectors + 4000 * self._largest_graph)
+        return int(
+            (_CLIENT_BYTES if self.capacity.workers else PROCESS_BYTES) + labels + vectors + 4000 * self._largest_graph
+        )
 
     @property
     def local_bytes(self) -> int:
@@ -145,7 +148,7 @@ class Cost:
         """Between processes, and to and from the work directory."""
         job, layout = self.job, self.layout
         vectors = 8 * job.samples * self._column_passes * job.kernels * 2 if self.capacity.workers else 0
-        bands = min(bands_for(self.capacity.threads), self._tiles)
+        bands = min(bands_for(self.job.samples, self.capacity.threads), self._tiles)
         vectors *= 1 + (bands if self._stored else job.markers * self.capacity.threads / job.samples)
         streamed = self._passes * (self._kernel_bytes if layout.kernels == "disk" else 0)
         if layout.genotypes == "disk":
@@ -261,7 +264,7 @@ class Cost:
     def _pass_bytes(self) -> float:
         """A worker's share of the vectors of one pass: those that come in, and its partial sums."""
         block, workers = 8 * self.job.samples * self._columns, max(self.capacity.workers, 1)
-        bands = min(bands_for(self.capacity.threads), self._tiles) if self._stored else 1
+        bands = min(bands_for(self.job.samples, self.capacity.threads), self._tiles) if self._stored else 1
         return block * (min(1, 2 * bands / workers) + (bands + 1) / workers)
 
     @property
@@ -301,7 +304,7 @@ class Cost:
     def _pass_tasks(self) -> int:
         if not self._stored:
             return 6 * min(2 * self.capacity.threads, self._tiles)
-        bands = min(bands_for(self.capacity.threads), self._tiles)
+        bands = min(bands_for(self.job.samples, self.capacity.threads), self._tiles)
         holders = max(self.capacity.workers, 1) if self.layout.kernels == "memory" else 1
         return 4 * min(bands * (bands + 1) // 2 * holders, self._triangle_tiles)
 

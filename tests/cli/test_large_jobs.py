@@ -66,14 +66,14 @@ def assert_ended(processes):
 @pytest.mark.parametrize(
     ("options", "limits"),
     [
-        (["--kernel", "gaussian", "--solver", "cholesky"], ["--memory", "350MB"]),
-        (["--kernel", "gaussian", "--solver", "cg", "--reliability", "estimated"], ["--memory", "370MB"]),
-        (["--solver", "cg", "--reliability", "none"], ["--memory", "980MB", "--workers", "2"]),
+        (["--kernel", "gaussian", "--solver", "cholesky"], ["--memory", "400MB"]),
+        (["--kernel", "gaussian", "--solver", "cg", "--reliability", "estimated"], ["--memory", "450MB"]),
+        (["--kernel", "gaussian", "--solver", "cg", "--reliability", "none"], ["--memory", "1060MB", "--workers", "2"]),
     ],
     ids=["cholesky", "cg", "two workers"],
 )
 def test_a_budget_far_below_the_kernel_gives_the_same_answer_within_the_plan(options, limits, cohort, cli, tmp_path):
-    """The kernel is 288 MB, and 50 to 80 MB is left above the processes' own 300 MB each."""
+    """The kernel is 288 MB, and 50 to 110 MB is left above what the processes take when idle."""
     cli(*job(cohort, "large", *options), "--out", tmp_path / "roomy")
     process, peak = start(job(cohort, "large", *options, *limits, "--out", tmp_path / "tight")), 0
     while process.poll() is None:
