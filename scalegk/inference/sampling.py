@@ -23,8 +23,8 @@ from scalegk.variables import Flags, Floats, Indexes
 log = logging.getLogger(__name__)
 
 TARGET_ERROR = 0.027  # root mean square over samples; 0.03 is promised, and the error is itself an estimate
-_BATCH = 48
-_MOST_BATCHES = 100
+FIRST_DRAWS, WIDEST_DRAWS = 32, 64  # solved for at once
+_MOST_DRAWS = 5000
 _TOLERANCE = 5e-3  # of the solves: their error enters the variances squared
 
 
@@ -42,35 +42,37 @@ class Simulation:
     ) -> tuple[Floats, Floats]:
         """Each target's reliability, and its standard error."""
         # Sums over draws of a = ĝ², b = (g − ĝ)², a², ab and b².
-        sums = np.zeros((5, len(has_calls)))
+        sums, done, draws = np.zeros((5, len(has_calls))), 0, FIRST_DRAWS
         with stage("Reliabilities by simulation") as advance:
-            for batch in range(_MOST_BATCHES):
-                a, b = self._squares(centred, targets, cross, batch)
+            while done < _MOST_DRAWS:
+                a, b = self._squares(centred, targets, cross, done, draws)
                 sums += a.sum(axis=1), b.sum(axis=1), *(np.einsum("ij,ij->i", *p) for p in ((a, a), (a, b), (b, b)))
                 del a, b
+                done += draws
                 total = np.where(sums[0] + sums[1] > 0, sums[0] + sums[1], np.inf)
                 r = sums[0] / total
                 error = np.sqrt(np.abs((1 - r) ** 2 * sums[2] - 2 * r * (1 - r) * sums[3] + r**2 * sums[4])) / total
-                square = np.sum(error[has_calls] ** 2) / max(has_calls.sum(), 1)
-                if square < TARGET_ERROR**2:
+                typical = np.sqrt(np.sum(error[has_calls] ** 2) / max(has_calls.sum(), 1))
+                if typical < TARGET_ERROR:
                     log.warning(
                         "Reliabilities and standard errors are estimated from %d simulations; the root mean square "
-                        "error of the reliabilities is %.3f.", (batch + 1) * _BATCH, np.sqrt(square),
+                        "error of the reliabilities is %.3f.", done, typical,
                     )  # fmt: skip
                     return r, error
+                draws = int(np.clip(done * (1.1 * (typical / TARGET_ERROR) ** 2 - 1), 8, WIDEST_DRAWS))
                 advance()
-        raise ConvergenceError(
-            f"The reliabilities have not settled after {_MOST_BATCHES * _BATCH} draws. Ask for exact ones."
-        )
+        raise ConvergenceError(f"The reliabilities have not settled after {done} draws. Ask for exact ones.")
 
-    def _squares(self, centred: Centred, targets: Cohort, cross: CrossCovariance, batch: int) -> tuple[Floats, Floats]:
+    def _squares(
+        self, centred: Centred, targets: Cohort, cross: CrossCovariance, batch: int, draws: int
+    ) -> tuple[Floats, Floats]:
         records, random = cross.records, np.random.default_rng([self.seed, 3, batch])
         *permanent, residual = np.sqrt(self.variances[len(cross.variances) :]).tolist()
-        draw = (self.fitted, cross.variances, _BATCH, np.array([self.seed, 4, batch]))
+        draw = (self.fitted, cross.variances, draws, np.array([self.seed, 4, batch]))
         g = np.concatenate(self.training.each(_draw, *draw))
         mean = centred.mean @ g
         g -= mean
-        y = g[records.sample] + residual * random.standard_normal((len(records.sample), _BATCH))
+        y = g[records.sample] + residual * random.standard_normal((len(records.sample), draws))
         for deviation in permanent:
             y += deviation * records.from_samples(random.standard_normal(size=np.shape(g)))
         if targets is not self.training:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from scalegk.genotypes.source import BLOCK_CALLS
+from scalegk.inference.sampling import FIRST_DRAWS, WIDEST_DRAWS
 from scalegk.linalg.cholesky import GROUP
 from scalegk.linalg.solvers.iterative import PROBES
 from scalegk.linalg.tiled import bands_for
@@ -30,7 +31,7 @@ _TASKS = 1500
 
 _EVALUATIONS = 7
 _EIGH_FLOPS = 8  # × n³, at the rate of a matrix product
-_DRAWS = 2 * 48
+_DRAWS = FIRST_DRAWS + WIDEST_DRAWS
 
 
 @dataclass(frozen=True)
@@ -258,7 +259,7 @@ class Cost:
         """The widest block of vectors."""
         job, layout = self.job, self.layout
         probes = PROBES * (2 if layout.reliability == "exact" else 1) if layout.solver == "cg" else 0
-        return (max(probes, 48 * (layout.reliability == "estimated")) + job.fixed + 3) * layout.width
+        return (max(probes, WIDEST_DRAWS * (layout.reliability == "estimated")) + job.fixed + 3) * layout.width
 
     @property
     def _pass_bytes(self) -> float:

@@ -2,7 +2,6 @@
 
 import os
 
-import dask
 import psutil
 import pytest
 import xarray as xr
@@ -40,6 +39,6 @@ def test_a_worker_is_killed_in_each_stage(spare_cluster, solver, stages, stored,
     if stored:
         force(genotypes="disk", kernels="disk", factor="disk")
     client.wait_for_workers(2)
-    with dask.config.set(scheduler=client):
+    with client.as_current():
         xr.testing.assert_allclose(fit(kill), expected, rtol=0, atol=1e-7)
     assert not waiting
