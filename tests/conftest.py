@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,12 @@ from scalegk.cli.main import commands
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_reaches_subprocesses():
+    """A background job ignores SIGINT, and its children would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -40,7 +40,7 @@ isolated() {
         ((EUID == 0)) || fail "This check makes namespaces and installs Debian packages, so it needs root."
         [[ -f $mice/reference.json ]] || fail "The mice are not in $mice. Set SCALEGK_TEST_DATA."
         apt_install iproute2 openssl
-        pip_install scalegk -c "$checkout/constraints.txt" "${checkout}[s3,slurm]" cryptography
+        pip_install scalegk -c "$checkout/constraints.txt" "${checkout}[s3,slurm]"
         "$1"
         SCALEGK_CHECK_ISOLATED=1 timeout --signal KILL 900 \
             unshare --net --mount --uts --pid --mount-proc --kill-child bash "$(realpath "$0")"

@@ -14,7 +14,6 @@ from scalegk.errors import some
 from scalegk.inference.blup import Predictor
 from scalegk.inference.breeding import dominance_shift, has_breeding_value
 from scalegk.inference.mixed import MixedModel, Solved, naming, sharing_records
-from scalegk.inference.sampling import Simulation
 from scalegk.kernels.spec import KernelsLike
 from scalegk.linalg.operators import CrossCovariance
 from scalegk.planning.planner import Wishes
@@ -101,11 +100,9 @@ def _report(training: Training, trait: str, solved: Solved) -> None:
 
 
 def _values(training: Training, cross: CrossCovariance, solved: Solved) -> dict[str, Any]:
-    fitted, cohort, plan = training.fitted, training.cohort, training.setting.plan
+    fitted, cohort = training.fitted, training.cohort
     shift = dominance_shift(fitted, cohort, cross.variances, solved.sample_weights)
-    simulation = (
-        Simulation(fitted, cohort, solved.estimates.variances, plan.seed) if plan.reliability == "estimated" else None
-    )
+    simulation = training.setting.simulation(fitted, cohort, solved.estimates.variances)
     values = Predictor(fitted, solved.sample_weights, shift, solved.centred, simulation).score(
         cohort, training.has_calls, cross
     )

@@ -39,7 +39,6 @@ from scalegk.variables import (
 
 _REMEMBERED = "scalegk_training"
 _CALLS = ("call_dosage", "call_genotype")
-_CHUNK = 4096
 
 
 class _Remembered:
@@ -115,7 +114,7 @@ def make_model(
     )
     if keep_genotypes:
         calls = layout.call_array(ds)[0]
-        chunks = (_CHUNK, _CHUNK, -1)[: calls.ndim]
+        chunks = (*layout.CHUNKS.values(), -1)[: calls.ndim]
         variables[_CALLS[calls.ndim - 2]] = layout.CALL_DIMENSIONS[: calls.ndim], calls.rechunk(chunks)
     model = xr.Dataset(
         variables,

@@ -10,7 +10,6 @@ from scalegk.api.model import Model, TraitFit, stacked
 from scalegk.api.setting import Setting, Subject, plan_for
 from scalegk.inference.blup import Predictor
 from scalegk.inference.mixed import has_repeats
-from scalegk.inference.sampling import Simulation
 from scalegk.kernels.matrices import unstored
 from scalegk.linalg.operators import CrossCovariance, RecordMap
 from scalegk.planning.plan import Plan
@@ -125,9 +124,7 @@ class Scoring:
                 if among is None
                 else setting.model(among, fit.sample, fit.design).centred(fit.variances, model.has_calls)
             )
-            simulation = (
-                Simulation(fitted, cohort, fit.variances, plan.seed) if plan.reliability == "estimated" else None
-            )
+            simulation = setting.simulation(fitted, cohort, fit.variances)
             cross = CrossCovariance(fit.variances[: len(between)], between, RecordMap(fit.sample, cohort.tiling))
             return Predictor(fitted, fit.weights, fit.shift, centred, simulation).score(candidates, has_calls, cross)
 

@@ -11,6 +11,7 @@ from scalegk.genotypes.source import Source
 from scalegk.genotypes.variants import Variants
 from scalegk.inference.design import Design
 from scalegk.inference.mixed import MixedModel
+from scalegk.inference.sampling import Simulation
 from scalegk.kernels import matrices
 from scalegk.kernels.base import Kernel
 from scalegk.kernels.fitted import FittedKernels
@@ -22,7 +23,7 @@ from scalegk.planning.planner import Wishes, make_plan
 from scalegk.runtime.resources import Capacity, Runtime
 from scalegk.runtime.shelf import Shelf
 from scalegk.runtime.workspace import Workspace, stores_in
-from scalegk.variables import Indexes, Texts
+from scalegk.variables import Floats, Indexes, Texts
 
 log = logging.getLogger(__name__)
 
@@ -104,6 +105,15 @@ class Setting:
         for matrix in found.values():
             matrix.diagonal  # noqa: B018  (now, and not in each of several fits at once)
         return {name: found[name] for name in fitted.kernels}
+
+    def simulation(self, fitted: FittedKernels, training: Cohort, variances: Floats) -> Simulation | None:
+        """What estimates reliabilities, if the plan is to estimate them."""
+        plan = self.plan
+        return (
+            Simulation(fitted, training, variances, plan.seed, plan.batches_per_pass)
+            if plan.reliability == "estimated"
+            else None
+        )
 
     def model(self, kernels: Mapping[str, KernelMatrix], sample: Indexes, design: Design) -> MixedModel:
         make_solver = partial(self.plan.make_solver, self.shelf(self.plan.factor))

@@ -148,7 +148,9 @@ class Training:
             return None
         keys = [store_key(self.fitted, name, self.fingerprint, self.source.samples) for name in self.kernels]
         data = records.sample[fit.rows], records.design.matrix[fit.rows], records.traits[fit.trait][fit.rows]
-        return workspace.journal(digest(keys, *data, plan.solver, plan.seed, VERSION))
+        return workspace.journal(
+            self.setting.subject.outline(next(iter(self.kernels))), digest(keys, *data, plan.solver, plan.seed, VERSION)
+        )
 
     def provenance(self) -> dict[str, Any]:
         """How a result was made."""

@@ -31,6 +31,8 @@ class Cluster:
         secure = any((self.tls_ca_file, self.tls_cert, self.tls_key))
         if secure and not (self.scheduler and self.tls_ca_file and self.tls_cert):
             raise InputError("TLS needs --scheduler, --tls-ca-file and --tls-cert together.")
+        if self.scheduler and self.scheduler.startswith("tls:") and not secure:
+            raise InputError("A tls:// scheduler needs --tls-ca-file, --tls-cert and --tls-key.")
         if self.scheduler:
             return _remote(self.scheduler, self if secure else None)
         return _local(self.workers, threads) if self.workers else nullcontext()
@@ -77,7 +79,7 @@ def _remote(scheduler: str, tls: Cluster | None) -> Iterator[None]:
         )
         client = Client(**{"scheduler_file" if is_file else "address": scheduler}, security=security)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
-        hint = "" if tls or not scheduler.startswith("tls:") else " Give --tls-ca-file, --tls-cert and --tls-key."
+        hint = " Check that the scheduler's authority signed the certificate." if tls else ""
         raise InputError(f"Cannot reach the scheduler {scheduler}: {error.__cause__ or error}.{hint}") from None
     with client:
         try:

@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from pathlib import Path
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
@@ -74,7 +73,7 @@ def open_dosage_table(path: Path, coding: str | None, ploidy: int, missing: Miss
     values *= ploidy / (most - least)
     count = len(names)
     ds = layout.genotype_dataset(
-        da.from_array(values, chunks=(4096, 4096), name=False),
+        layout.lazy_calls(values),
         ids, names, np.full(count, "0", object), np.zeros(count, np.int32), np.full((count, 2), "", object),
     )  # fmt: skip
     # Values above the others' range can only be counts, and negative ones only centred.

@@ -14,6 +14,7 @@ from scalegk.variables import PLOIDY, VERSION, Array, Texts
 
 SOURCE = f"scalegk-{VERSION}"
 CALL_DIMENSIONS = ("variants", "samples", "ploidy")
+CHUNKS = {"variants": 1024, "samples": 4096}  # a task holds a few chunks at once, under any budget
 
 
 def genotype_dataset(
@@ -34,6 +35,10 @@ def genotype_dataset(
     if calls.ndim == 3:
         variables["call_genotype_mask"] = (CALL_DIMENSIONS, calls < 0)
     return xr.Dataset(variables, attrs={"source": SOURCE})
+
+
+def lazy_calls(calls: Array) -> Any:
+    return da.from_array(calls, (*CHUNKS.values(), -1)[: calls.ndim], name=False)
 
 
 def texts(values: Any) -> Texts:
@@ -79,7 +84,7 @@ def call_array(ds: xr.Dataset) -> tuple[Any, int]:
 
     def lazy(variable: str) -> Any:
         data = ds[variable].variable.transpose(*dimensions).data
-        return data if isinstance(data, da.Array) else da.from_array(data, name=False)
+        return data if isinstance(data, da.Array) else lazy_calls(data)
 
     array = lazy(name)
     ploidy = max(int(ds.attrs.get(PLOIDY, ds.sizes.get("ploidy", 2))) if name == "call_dosage" else array.shape[2], 2)

@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 _MAGIC = b"\x6c\x1b\x01"
 _FIELDS = (np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3
 _PAIRS = np.array([[1, 1], [-1, -1], [0, 1], [0, 0]], np.int8)[_FIELDS].reshape(256, 8).view(np.uint64)[:, 0]
-_CHUNK = 4096
 _ENCODING_KEY = "scalegk_bed"
 
 
@@ -63,10 +62,8 @@ def open_bed(path: Path) -> xr.Dataset:
         log.info("Individual ids repeat in %s, so samples are called FID_IID.", path.with_suffix(".fam").name)
         ids = [f"{family}_{member}" for family, member in zip(fam[0], fam[1], strict=True)]
 
-    name, rows, columns = (
-        f"bed-{uuid.uuid4().hex}",
-        *(Tiling.regular(n, _CHUNK) for n in (file.variants, file.samples)),
-    )
+    name = f"bed-{uuid.uuid4().hex}"
+    rows, columns = map(Tiling.regular, (file.variants, file.samples), layout.CHUNKS.values())
     tasks = {
         (name, k, i, 0): (file.alleles, variants, samples)
         for k, variants in enumerate(rows.slices)

@@ -19,7 +19,7 @@ def require_whole_model(path: Path) -> None:
 
 def write_model(model: xr.Dataset, path: Path) -> None:
     """What ``model.to_zarr`` does, without the import of distributed that it would cost a small fit."""
-    zarr_io.write_dataset(model, path, {"samples": 4096, "records": 4096, "variants": 16384})
+    zarr_io.write_dataset(model, path, {"samples": 4096, "records": 4096, "variants": 4096})
 
 
 def open_model(path: Path) -> xr.Dataset:

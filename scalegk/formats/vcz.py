@@ -14,7 +14,6 @@ _LABELS = frozenset(
     {"sample_id", "contig_id", "variant_id", "variant_contig", "variant_position", "variant_allele"}
     | {"sample_family_id", "sample_member_id"}
 )
-_CHUNK = 4096
 
 
 def open_vcz(path: Place) -> xr.Dataset:
@@ -63,7 +62,7 @@ def write_vcz(ds: xr.Dataset, path: Path) -> None:
     ds = ds.copy()
     ds.attrs = {key: value for key, value in ds.attrs.items() if key not in (LOCATION, MISSING_CALLS)}
     ds.attrs |= {"source": layout.SOURCE, "vcf_zarr_version": ds.attrs.get("vcf_zarr_version", "0.3")}
-    zarr_io.write_dataset(ds, path, {"variants": _CHUNK, "samples": _CHUNK})
+    zarr_io.write_dataset(ds, path, layout.CHUNKS)
 
 
 def _alleles(dosage: Array, ploidy: int) -> Array:

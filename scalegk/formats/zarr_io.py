@@ -154,7 +154,7 @@ def _create_array(
     return array
 
 
-def write_dataset(ds: xr.Dataset, path: Path, chunks: Mapping[Hashable, int]) -> None:
+def write_dataset(ds: xr.Dataset, path: Path, chunks: Mapping[str, int]) -> None:
     """Write each variable with its own type, in one pass over the lazy ones, and finish the group."""
     graph, writes = Graph(), []
     for name, variable in ds.variables.items():
@@ -162,7 +162,7 @@ def write_dataset(ds: xr.Dataset, path: Path, chunks: Mapping[Hashable, int]) ->
         shuffle = numcodecs.Blosc.BITSHUFFLE if variable.dtype.itemsize == 1 else numcodecs.Blosc.SHUFFLE
         array = _create_array(
             path, str(name), variable.dims, variable.attrs, shape=variable.shape, dtype=str if text else variable.dtype,
-            chunks=tuple(max(min(chunks.get(d, n), n), 1) for d, n in variable.sizes.items()), fill_value=None,
+            chunks=tuple(max(min(chunks.get(str(d), n), n), 1) for d, n in variable.sizes.items()), fill_value=None,
             compressor=numcodecs.Blosc("zstd", 3, shuffle),
         )  # fmt: skip
         if variable.chunks is None:

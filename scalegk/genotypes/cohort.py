@@ -52,25 +52,31 @@ class Cohort:
         """Z'·weights. A task sums over a worker's tiles, since each sum is as long as the markers."""
         graph, at = Graph(), self.tiling.slices
         shared, parts = graph.share(markers), []
-        for group in self._groups():
+        for worker, group in self._groups():
             pairs = [[self.tiles[i], weights[at[i]]] for i in group]
-            parts.append(graph.add(_back_project, pairs, shared, coding))
+            parts.append(graph.add(_back_project, pairs, shared, coding, on=worker))
         return graph.compute([graph.add_tree(add, parts)])[0]
 
     def each(self, function: Callable[..., Array], *arguments: object) -> list[Array]:
         """``function(calls, *arguments)`` for each tile, run where the calls are."""
         graph, groups = Graph(), self._groups()
         shared = [graph.share(argument) for argument in arguments]
-        keys = [graph.add(_apply, function, [self.tiles[i] for i in group], *shared) for group in groups]
-        results = dict(zip(chain(*groups), chain(*graph.compute(keys)), strict=True))
+        keys = [
+            graph.add(_apply, function, [self.tiles[i] for i in group], *shared, on=worker) for worker, group in groups
+        ]
+        results = dict(zip(chain(*(group for _, group in groups)), chain(*graph.compute(keys)), strict=True))
         return [results[i] for i in range(len(self.tiles))]
 
-    def _groups(self) -> list[list[int]]:
+    def _groups(self) -> list[tuple[str, list[int]]]:
         """Tiles that one worker holds, in about two groups for each thread."""
         size, held = -(-len(self.tiles) // (2 * threads())), dict[str, list[int]]()
         for i, worker in enumerate(holders(self.tiles)):
             held.setdefault(worker, []).append(i)
-        return [tiles[start : start + size] for tiles in held.values() for start in range(0, len(tiles), size)]
+        return [
+            (worker, tiles[start : start + size])
+            for worker, tiles in held.items()
+            for start in range(0, len(tiles), size)
+        ]
 
 
 def add_census(graph: Graph, tiles: Sequence[Handle], ploidy: int) -> tuple[Handle, list[Handle]]:

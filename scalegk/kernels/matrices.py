@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from scalegk.genotypes.calls import Calls
 from scalegk.genotypes.cohort import Cohort
 from scalegk.genotypes.products import Panel
 from scalegk.kernels.fitted import FittedKernels, add_panels
 from scalegk.kernels.linear import Linear
-from scalegk.linalg.tiled import Position, TiledMatrix, multiply
+from scalegk.linalg.tiled import TiledMatrix, multiply
 from scalegk.runtime.graph import Graph, Handle, inline
 from scalegk.runtime.shelf import StoredArray
 from scalegk.runtime.store import TileStore
-from scalegk.runtime.tiling import Tiling
+from scalegk.runtime.tiling import Position, Tiling
 from scalegk.variables import Floats, Texts
 
 log = logging.getLogger(__name__)
@@ -140,7 +141,7 @@ class Unstored:
             effects = self.training.back_project(markers, kernel.coding, block)
             return self.targets.project(markers, kernel.coding, effects / kernel.scale)
         tiles = {(i, j): self._unbuilt(i, j) for i in range(len(self.rows)) for j in range(len(self.columns))}
-        return multiply(self.rows, self.columns, tiles, lambda at: None, False, block)
+        return multiply(self.rows, self.columns, tiles, {}, False, block)
 
     @cached_property
     def _held(self) -> tuple[Handle, list[Handle], list[Handle]]:
@@ -156,7 +157,7 @@ class Unstored:
         return inline(_Unbuilt, fitted, rows[i], columns[j])
 
 
-def _diagonal(calls: Any, fitted: FittedKernels) -> Floats:
+def _diagonal(calls: Calls, fitted: FittedKernels) -> Floats:
     return fitted.diagonal(fitted.panel(calls))[0]
 
 

@@ -1,7 +1,7 @@
 """A matrix held as tiles: in the memory of whatever runs the tasks, or in a store."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import add, attrgetter, getitem
@@ -10,10 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from scalegk.runtime.graph import Graph, Handle, holders, inline, threads
-from scalegk.runtime.tiling import Tiling
+from scalegk.runtime.tiling import Position, Tiling
 from scalegk.variables import Floats
-
-Position = tuple[int, int]
 
 _NARROWEST_BAND = 1024  # rows: a task on less would cost more to schedule than to run
 _STRIP, _FEW_VECTORS = 32, 12
@@ -74,14 +72,14 @@ class TiledMatrix:
 
     def matmul(self, block: Floats) -> Floats:
         where = dict(zip(self.tiles, holders(list(self.tiles.values())), strict=True))
-        return multiply(self.rows, self.rows, self.tiles, where.get, True, block)
+        return multiply(self.rows, self.rows, self.tiles, where, True, block)
 
 
 def multiply(
     rows: Tiling,
     columns: Tiling,
     tiles: Mapping[Position, Handle],
-    holder: Callable[[Position], object],
+    holder: Mapping[Position, str],
     mirrored: bool,
     block: Floats,
 ) -> Floats:
@@ -92,14 +90,14 @@ def multiply(
     graph, count = Graph(), bands_for(max(rows.length, columns.length), threads())
     (down, row_place), (across, column_place) = (_bands(tiling, count) for tiling in (rows, columns))
     pieces = share_rows(graph, block, across)
-    groups: dict[tuple[int, int, object], list[list[Any]]] = {}
+    groups: dict[tuple[int, int, str], list[list[Any]]] = {}
     for (i, j), tile in tiles.items():
         (band, at), (other, other_at) = row_place[i], column_place[j]
-        groups.setdefault((band, other, holder((i, j))), []).append([tile, at, other_at, mirrored and i != j])
+        groups.setdefault((band, other, holder.get((i, j), "")), []).append([tile, at, other_at, mirrored and i != j])
     sums: list[list[Handle]] = [[] for _ in down.sizes]
-    for (band, other, _), group in groups.items():
+    for (band, other, worker), group in groups.items():
         apart = mirrored and band != other
-        task = graph.add(_multiply, group, down.sizes[band], pieces[other], pieces[band] if apart else None)
+        task = graph.add(_multiply, group, down.sizes[band], pieces[other], pieces[band] if apart else None, on=worker)
         if apart:  # two results, which go to different sums
             sums[other].append(graph.add(getitem, task, 1))
             task = graph.add(getitem, task, 0)

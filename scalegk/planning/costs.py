@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from scalegk.genotypes.source import BLOCK_CALLS
-from scalegk.inference.sampling import FIRST_DRAWS, WIDEST_DRAWS
+from scalegk.inference.sampling import BATCH, FIRST_DRAWS
 from scalegk.linalg.cholesky import GROUP
 from scalegk.linalg.solvers.iterative import PROBES
 from scalegk.linalg.tiled import bands_for
@@ -31,7 +31,7 @@ _TASKS = 1500
 
 _EVALUATIONS = 7
 _EIGH_FLOPS = 8  # × n³, at the rate of a matrix product
-_DRAWS = FIRST_DRAWS + WIDEST_DRAWS
+_DRAWS = FIRST_DRAWS + 2 * BATCH
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Layout:
     """How a job runs. Each of `genotypes`, `kernels` and `factor` is held in "memory" or on "disk".
 
     `saved` says that kernels are written to the work directory even if they are held in memory, and `width`
-    how many fits share each pass.
+    how many fits share each pass. `batches` of simulations for reliabilities share a solve.
     """
 
     solver: str
@@ -80,6 +80,7 @@ class Layout:
     saved: bool = False
     width: int = 1
     reliability: str = "none"
+    batches: int = 1
 
 
 @dataclass(frozen=True)
@@ -124,10 +125,11 @@ class Cost:
     @cached_property
     def disk_bytes(self) -> int:
         layout = self.layout
+        stored = layout.saved or (layout.kernels == "disk" and self.job.records)
         # The inverse and Y both stand beside the factor.
         factor = 1.5 * self._factor_bytes if layout.factor == "disk" else 0
         calls = self._call_bytes if layout.genotypes == "disk" else 0
-        return int((self._store_bytes if layout.kernels == "disk" or layout.saved else 0) + factor + calls)
+        return int((self._store_bytes if stored else 0) + factor + calls)
 
     @property
     def output_bytes(self) -> int:
@@ -259,7 +261,8 @@ class Cost:
         """The widest block of vectors."""
         job, layout = self.job, self.layout
         probes = PROBES * (2 if layout.reliability == "exact" else 1) if layout.solver == "cg" else 0
-        return (max(probes, WIDEST_DRAWS * (layout.reliability == "estimated")) + job.fixed + 3) * layout.width
+        draws = BATCH * layout.batches if layout.reliability == "estimated" else 0
+        return max((probes + job.fixed + 3) * layout.width, draws + job.fixed + 3)
 
     @property
     def _pass_bytes(self) -> float:
@@ -289,7 +292,7 @@ class Cost:
         alone = job.scored * layout.width  # reliabilities do not share passes
         if layout.reliability == "exact":
             solves.append((alone * job.targets / (2 * PROBES), 2 * PROBES / layout.width, 6))
-        return [*solves, (alone * 2, _DRAWS / 2 / layout.width, 3)] if layout.reliability == "estimated" else solves
+        return [*solves, (alone * 2, _DRAWS / 2 / layout.width, 2)] if layout.reliability == "estimated" else solves
 
     @property
     def _passes(self) -> float:

@@ -34,8 +34,8 @@ class Plan:
         What will be used.
     genotypes, kernels, factor
         Where each is held: "memory" or "disk". With `matrix_free`, linear kernels have no tiles.
-    fits_per_pass
-        How many traits or folds share each pass over the kernels.
+    fits_per_pass, batches_per_pass
+        How many traits or folds, and how many batches of simulated reliabilities, share each pass over the kernels.
     memory, worker_memory, disk, output, traffic
         Bytes: the peak of this machine's processes together, the peak of one worker, the peak in the work
         directory, a kernel that is written out, and all that moves between processes or through the work directory.
@@ -54,6 +54,7 @@ class Plan:
     factor: str
     matrix_free: bool
     fits_per_pass: int
+    batches_per_pass: int
     memory: int
     worker_memory: int
     disk: int
@@ -71,7 +72,7 @@ class Plan:
         return cls(
             job.samples, job.markers, layout.solver, layout.tile, "float64", layout.reliability, layout.genotypes,
             layout.kernels if tiled else "none", layout.factor if layout.solver == "cholesky" else "none",
-            layout.matrix_free, layout.width, cost.local_bytes, cost.worker_bytes, cost.disk_bytes, cost.output_bytes,
+            layout.matrix_free, layout.width, layout.batches, cost.local_bytes, cost.worker_bytes, cost.disk_bytes, cost.output_bytes,
             cost.traffic_bytes, cost.tasks, cost.seconds, cost.capacity, int(seed),
         )  # fmt: skip
 

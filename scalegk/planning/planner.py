@@ -112,7 +112,10 @@ def _costs(job: Job, capacity: Capacity, wishes: Wishes, solver: str, matrix_fre
             for tile in tiles:
                 for width in widths if solver == "cg" and widths else [1]:
                     layout = replace(start, tile=tile, genotypes=genotypes, kernels=kernels, factor=factor, width=width)
-                    yield _with_reliability(job, layout, capacity, wishes.reliability)
+                    cost = _with_reliability(job, layout, capacity, wishes.reliability)
+                    for batches in (3, 2) if cost.layout.reliability == "estimated" else ():
+                        yield Cost(job, replace(cost.layout, batches=batches), capacity)
+                    yield cost
 
 
 def _with_reliability(job: Job, layout: Layout, capacity: Capacity, requested: str) -> Cost:

@@ -6,8 +6,9 @@ the long chains of a factorisation.
 
 import sys
 import uuid
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
@@ -15,9 +16,11 @@ import dask
 import dask.threaded
 from dask.base import get_scheduler
 from dask.callbacks import Callback
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.optimization import cull
 from dask.system import CPU_COUNT
 
+from scalegk.errors import ResourceError
 from scalegk.runtime.progress import stage
 
 _FAN_IN = 8
@@ -58,6 +61,23 @@ def _scheduler() -> Callable[..., Any]:
     return dask.threaded.get
 
 
+@contextmanager
+def _cluster_errors() -> Iterator[None]:
+    from distributed import KilledWorker
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise ResourceError(
+            f"Workers died {error.allowed_failures + 1} times while running one task, most likely for lack of "
+            "memory. Give them more, or give fewer threads or a smaller --tile-size."
+        ) from None
+    except CancelledError:
+        raise ResourceError(
+            "The Dask scheduler was lost, or cancelled the work. With --work-dir, the same command resumes."
+        ) from None
+
+
 def inline(function: Callable[..., Any], *arguments: Handle) -> Handle:
     """A call that runs inside the task that uses it, so that its result is never stored or sent."""
     return (function, *arguments)
@@ -69,10 +89,17 @@ class Graph:
     def __init__(self) -> None:
         self.tasks: dict[Hashable, Any] = {}
         self.token = uuid.uuid4().hex
+        self._preferred: dict[str, list[Hashable]] = {}
 
-    def add(self, function: Callable[..., Any], *arguments: Handle) -> Handle:
-        """Add a task and return its key. Lists among the arguments may hold handles."""
-        return self._put(function.__name__.strip("_"), (function, *arguments))
+    def add(self, function: Callable[..., Any], *arguments: Handle, on: str = "") -> Handle:
+        """Add a task and return its key. Lists among the arguments may hold handles.
+
+        It runs `on` that worker, one of `holders`, unless that dies or Dask finds another much less busy.
+        """
+        key = self._put(function.__name__.strip("_"), (function, *arguments))
+        if on:
+            self._preferred.setdefault(on, []).append(key)
+        return key
 
     def add_tree(self, combine: Callable[[Any, Any], Any], keys: Sequence[Handle]) -> Handle:
         """Add the tasks that combine `keys` a few at a time, in a fixed order, and return the last."""
@@ -95,7 +122,8 @@ class Graph:
         """Run the tasks behind `keys`, and bring their results here."""
         client = active_client()
         if client is not None and label is None and keys:
-            return list(client.get(self._needed(keys), list(keys)))
+            with _cluster_errors():
+                return list(client.get(self._placed(self._needed(keys)), list(keys)))
         results = self.persist(keys, label)
         return results if client is None else list(client.gather(results))
 
@@ -114,8 +142,8 @@ class Graph:
                 return list(get(tasks, keys, callbacks=[*Callback.active, report], **options))
         from distributed import as_completed
 
-        futures = list(client.get(tasks, keys, sync=False))
-        with stage(label, len(futures)) as advance:
+        futures = list(client.get(self._placed(tasks), keys, sync=False))
+        with stage(label, len(futures)) as advance, _cluster_errors():
             for future in as_completed(futures, loop=client.loop):
                 if future.status != "finished":
                     future.result()  # raises the task's own error
@@ -128,6 +156,17 @@ class Graph:
 
     def _needed(self, keys: Sequence[Handle]) -> dict[Hashable, Any]:
         return dict(cull(self.tasks, list(keys))[0])
+
+    def _placed(self, tasks: dict[Hashable, Any]) -> HighLevelGraph:
+        layers = {
+            worker: MaterializedLayer(
+                {key: tasks.pop(key) for key in keys if key in tasks},
+                {"workers": [worker], "allow_other_workers": True},
+            )
+            for worker, keys in self._preferred.items()
+        }
+        layers[self.token] = MaterializedLayer(tasks)
+        return HighLevelGraph(layers, {name: set() for name in layers})
 
     def _put(self, name: str, task: object) -> Handle:
         key = (f"{name}-{self.token}", len(self.tasks))

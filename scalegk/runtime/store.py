@@ -20,10 +20,8 @@ from scalegk.errors import DamagedTileError, ResourceError
 from scalegk.runtime.graph import Graph
 from scalegk.runtime.places import Place
 from scalegk.runtime.shelf import StoredArray, checksum
-from scalegk.runtime.tiling import Tiling
+from scalegk.runtime.tiling import Position, Tiling
 from scalegk.variables import Floats, check_format, format_attributes
-
-Position = tuple[int, int]
 
 
 def read_json(file: Place) -> Any:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
+Position = tuple[int, int]
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -27,6 +29,6 @@ class Tiling:
         return [slice(*ends) for ends in pairwise(accumulate(self.sizes, initial=0))]
 
     @property
-    def lower_triangle(self) -> list[tuple[int, int]]:
+    def lower_triangle(self) -> list[Position]:
         """The positions of the tiles on and below the diagonal of a square matrix."""
         return [(i, j) for i in range(len(self)) for j in range(i + 1)]

@@ -94,13 +94,15 @@ class Workspace:
             log.info("The kernel %s stays in %s.", notes["kernel"], store.place)
         return store
 
-    def journal(self, key: str) -> Journal:
-        journal = Journal(self.folder / _JOURNALS, f"{key[:32]}.json")
+    def journal(self, outline: str, key: str) -> Journal:
+        """`outline` is that of one of the fit's kernels."""
+        self._outlines.add(outline)
+        journal = Journal(self.folder / _JOURNALS, f"{outline[:12]}-{key[:32]}.json")
         self._journals.append(journal)
         return journal
 
     def _remove_temporary(self) -> None:
-        """Remove our journals and stores, and stores that these genotypes left behind before they changed."""
+        """Remove our journals and stores, and those that these genotypes left behind before they changed."""
         replayed = sum(journal.replayed for journal in self._journals)
         if replayed:
             log.info("Resumed: %d REML evaluations came from an earlier run.", replayed)
@@ -114,7 +116,11 @@ class Workspace:
         ]
         self._state = {"uses": [], "removes": names}
         self._announce()
-        in_use = {name for job in self._others().values() for name in job["uses"]}
+        others = self._others()
+        for name in () if others else (self.folder / _JOURNALS).names():
+            if name.startswith(tuple(outline[:12] for outline in self._outlines)):
+                (self.folder / _JOURNALS / name).remove()
+        in_use = {name for job in others.values() for name in job["uses"]}
         for name in set(names) - in_use:
             if not (self.folder / name / _KEEP).exists():
                 (self.folder / name).remove()

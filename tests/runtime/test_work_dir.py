@@ -1,8 +1,10 @@
 """The tile store and the work directory: reuse, damage, staleness, sharing and cleaning up."""
 
 import logging
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dask
 import fsspec
@@ -126,7 +128,7 @@ def test_changed_genotypes_never_meet_old_tiles_or_iterations(tmp_path):
     changed = X.copy()
     changed[[10, 70]] = changed[[70, 10]]  # the same ids, markers and frequencies
     assert_right(fit(tmp_path, changed), changed)
-    assert not list(tmp_path.glob("*.zarr"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_interrupted_fit_resumes_from_its_tiles_and_iterations(tmp_path, built, caplog):
@@ -221,3 +223,9 @@ def test_workers_that_cannot_see_the_work_directory_or_the_data_are_named(two_pr
             fit("memory://private")
         with pytest.raises(sk.InputError, match=r"cannot see the genotypes memory://private/x\.vcz"):
             sk.fit(sk.open_genotypes("memory://private/x.vcz").assign(y=("samples", np.array(Y))), traits="y")
+
+
+def test_a_stored_kernel_of_format_1_still_opens(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("kernel-format-1.zip"), tmp_path)
+    x = np.array([[0, 1, 2, 0], [1, 1, 0, 2], [2, 0, 1, 1], [0, 0, 2, 2], [1, 2, 1, 0]], float)
+    assert_allclose(sk.open_kernel(tmp_path)["kernel"], dense.kernel("gaussian", x), atol=1e-14)
