@@ -72,7 +72,8 @@ class Plan:
         return cls(
             job.samples, job.markers, layout.solver, layout.tile, "float64", layout.reliability, layout.genotypes,
             layout.kernels if tiled else "none", layout.factor if layout.solver == "cholesky" else "none",
-            layout.matrix_free, layout.width, layout.batches, cost.local_bytes, cost.worker_bytes, cost.disk_bytes, cost.output_bytes,
+            layout.matrix_free, layout.width, layout.batches, cost.local_bytes, cost.worker_bytes,
+            cost.disk_bytes, cost.output_bytes,
             cost.traffic_bytes, cost.tasks, cost.seconds, cost.capacity, int(seed),
         )  # fmt: skip
 
