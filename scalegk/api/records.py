@@ -11,7 +11,7 @@ import xarray as xr
 from scalegk.api.genotypes import report_dropped
 from scalegk.errors import InputError, some
 from scalegk.formats.layout import texts
-from scalegk.formats.text import MISSING, number
+from scalegk.formats.text import MISSING, number, tidy
 from scalegk.inference.design import make_design
 from scalegk.inference.mixed import Records
 from scalegk.variables import AS_TYPED, NOT_NUMERIC, RECORD_ID, SUSPECT, SUSPECT_MESSAGE, Array, Flags, Floats, Texts
@@ -127,7 +127,7 @@ def _rows(columns: dict[str, Array], keep: Flags) -> dict[str, Array]:
 def resolve(ds: xr.Dataset, name: str) -> str:
     """The variable called `name`, or the only one that differs from it in case alone."""
     columns = [str(key) for key, variable in ds.variables.items() if variable.dims in (("samples",), ("records",))]
-    alike = [column for column in columns if column.casefold() == str(name).strip().casefold()]
+    alike = [column for column in columns if column.casefold() == tidy(str(name)).casefold()]
     if name in columns or len(alike) == 1:
         return name if name in columns else alike[0]
     if name in ds:

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,7 @@ def open_dosage_table(path: Path, coding: str | None, ploidy: int, missing: Miss
     if coding is not None and coding not in CODINGS:
         raise InputError(f"Unknown coding {coding!r}. The codings are {some(CODINGS)}.")
     with open_table(path) as table:
+        table = _ids_first(table)
         first = 2 if [name.casefold() for name in table.header[:2]] == ["fid", "iid"] else 1
         names = table.header[first:]
         _check_markers(table, names)
@@ -79,6 +81,18 @@ def open_dosage_table(path: Path, coding: str | None, ploidy: int, missing: Miss
     # Values above the others' range can only be counts, and negative ones only centred.
     guessed = coding is None and chosen == "01"
     return ds.assign_attrs({CODING: chosen, CODING_GUESSED: guessed, PLOIDY: ploidy, MISSING_CALLS: missing.given})
+
+
+def _ids_first(table: Table) -> Table:
+    """Move a column called id to the front."""
+    key = table.find("id")
+    if not key:
+        return table
+
+    def moved(cells: list[str]) -> list[str]:
+        return [cells[key], *cells[:key], *cells[key + 1 :]]
+
+    return replace(table, header=moved(table.header), rows=((line, moved(cells)) for line, cells in table.rows))
 
 
 def _check_markers(table: Table, names: list[str]) -> None:

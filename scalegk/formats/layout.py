@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from scalegk.errors import InputError, some
+from scalegk.formats.text import tidy
 from scalegk.variables import PLOIDY, VERSION, Array, Texts
 
 SOURCE = f"scalegk-{VERSION}"
@@ -46,9 +47,9 @@ def texts(values: Any) -> Texts:
 
     def text(value: object) -> str:
         if isinstance(value, str):
-            return value.strip()
+            return tidy(value)
         if isinstance(value, bytes):
-            return value.decode().strip()
+            return tidy(value.decode())
         if pd.isna(value):
             return ""
         return f"{value:.0f}" if isinstance(value, float) and value.is_integer() else str(value)

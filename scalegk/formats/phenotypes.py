@@ -10,7 +10,7 @@ import numpy as np
 
 from scalegk.errors import InputError, some
 from scalegk.formats.table import Table, names_ids, open_table
-from scalegk.formats.text import MissingCodes, may_be_thousands, number, unprotect
+from scalegk.formats.text import MissingCodes, may_be_thousands, number, tidy, unprotect
 from scalegk.variables import NOT_NUMERIC, SUSPECT, SUSPECT_MESSAGE, Array, Floats, Texts
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def read_phenotypes(path: Path, id_column: str | None, missing: MissingCodes, kn
         twice = sorted({name for name in names if names.count(name) > 1})
         raise InputError(f"{path.name} has more than one column called {some(twice)}. Rename them.")
     lines = [line for line, _ in rows]
-    cells = [[unprotect(cell.strip()) for cell in column] for column in zip(*(row for _, row in rows), strict=True)]
+    cells = [[unprotect(tidy(cell)) for cell in column] for column in zip(*(row for _, row in rows), strict=True)]
     key = _guess_ids(table, cells, known) if id_column is None else _find_ids(table, id_column)
     log.info("%s: the ids are in column %d, %r.", path.name, key + 1, table.header[key])
     if "" in cells[key]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from scalegk.errors import InputError
-from scalegk.formats.text import MISSING, number, open_text, protect, unprotect
+from scalegk.formats.text import MISSING, number, open_text, protect, tidy, unprotect
 
 Row = tuple[int, list[str]]
 """A row's line number and its cells, which may have spaces around them."""
@@ -115,7 +115,7 @@ def _header(top: list[Row], separator: str) -> tuple[int, list[str]]:
         better = len(words) > len(filled) or (any(map(names_ids, words)) and not any(map(names_ids, cells)))
         title = better and not any(word in MISSING or number(word) for word in words)
         if len(filled) >= needed and filled != {0} and not title:
-            names = [unprotect(cell.strip()) for cell in cells]
+            names = [unprotect(tidy(cell)) for cell in cells]
             names[0] = names[0].removeprefix("#").strip()
             if len(names) == width - 1 and _has_row_names(names, [row for _, row in top[start + 1 :]], separator):
                 names.insert(0, "")

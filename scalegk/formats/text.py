@@ -3,6 +3,7 @@
 import gzip
 import math
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -60,6 +61,11 @@ class MissingCodes:
         if cell in self._texts:
             return True
         return bool(self._numbers) and (parsed := number(cell)) is not None and parsed[0] in self._numbers
+
+
+def tidy(text: str) -> str:
+    """Without surrounding spaces, and with one spelling of accents and spaces that look the same."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def protect(text: str) -> str:

@@ -93,7 +93,7 @@ def test_dosage_codings(values, expected, options, tmp_path):
 
 
 def test_a_gzipped_table_with_decimal_commas(tmp_path):
-    (tmp_path / "x.csv.gz").write_bytes(gzip.compress("\ufeffid;a;b\r\n01;0,5;2\r\n1;;1,25\r\n".encode()))
+    (tmp_path / "x.csv.gz").write_bytes(gzip.compress("\ufeffa;id;b\r\n0,5;01;2\r\n;1;1,25\r\n".encode()))
     ds = sk.open_genotypes(tmp_path / "x.csv.gz")
     assert ds["sample_id"].values.tolist() == ["01", "1"]
     assert_array_equal(dosages(ds), [[0.5, 2], [np.nan, 1.25]])
