@@ -38,6 +38,7 @@ def main() -> None:
     parser.add_argument("--variants", type=int, default=20_000)
     parser.add_argument("--memory", default="4GB")
     parser.add_argument("--data", type=Path, help="Keep the simulated cohort here, for further runs.")
+    parser.add_argument("--only", choices=["fit", "cv"], help="Run one of the commands.")
     options = parser.parse_args()
     samples, kernel, commands = CASES[options.case]
     samples = options.samples or samples
@@ -48,7 +49,7 @@ def main() -> None:
         data = simulated((options.data or folder) / f"{samples}x{options.variants}", *size)
         job = [data / "genotypes.bed", "--pheno", data / "phenotypes.csv", "--trait", "trait", "--kernel", kernel]
         job += ["--workers", 2, "--memory", options.memory, "--work-dir", folder / "work"]
-        for name in commands:
+        for name in [options.only] if options.only else commands:
             command = [*SCALEGK, name, *job, *(["--folds", 5] if name == "cv" else []), "--out", folder / name]
             print(f"\nPlan of {name}:\n{measure([*command, '--dry-run']).output}", flush=True)
             disk = DiskWatch(folder / "work")

@@ -7,8 +7,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import zarr
 from harness import SCALEGK, compare, describe_machine, has_wide_popcount, simulated
+
+import scalegk
 
 BASELINE = Path(__file__).with_name("numpy_kernel.py")
 
@@ -46,7 +47,7 @@ def run(folder: Path, options: argparse.Namespace) -> None:
     seconds = compare(commands, options.runs, reset)
     for name in (name for name in commands if name.startswith("scalegk")):
         theirs = np.load(outputs[f"NumPy, bed, {name.split(', ')[2]}"])
-        gap = np.abs(zarr.open_group(outputs[name], mode="r")["kernel"][:] - theirs).max()
+        gap = np.abs(scalegk.open_kernel(outputs[name])["kernel"].values - theirs).max()
         if not gap < 1e-4:
             raise SystemExit(f"{name}: the kernels differ by {gap:.1e}")
     print("The kernels agree to float32 rounding.")
