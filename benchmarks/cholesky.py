@@ -1,6 +1,7 @@
 """Tiled Cholesky on disk under a memory cap, on two worker processes, beside LAPACK in memory.
 
-Both factor V = K + I for a Gaussian kernel K on simulated genotypes, each in a process of its own.
+Both factor V = K + I for a Gaussian kernel K on simulated genotypes, each in a process of its own. LAPACK
+takes a leading block, large enough for its full rate, because the threaded OpenBLAS in SciPy crashes at n = 30,000.
 """
 
 import argparse
@@ -12,6 +13,8 @@ from pathlib import Path
 
 import numpy as np
 from harness import describe_machine, measure, simulated
+
+LAPACK_ROWS = 14_000
 
 
 def tiled(data: Path, memory: str) -> dict[str, object]:
@@ -34,23 +37,19 @@ def tiled(data: Path, memory: str) -> dict[str, object]:
             x = inverse.solve(b)
             norm = matrix.matmul(np.ones(b.shape)).max()  # all entries are positive, so this is the ∞-norm
             residual = np.abs(b - matrix.matmul(x)).max() / (norm * np.abs(x).max())
-            return {"seconds": seconds, "residual": residual, "logdet": inverse.logdet().value[0], "plan": str(plan)}
+            return {"rows": plan.samples, "seconds": seconds, "residual": residual, "plan": str(plan)}
 
 
 def lapack(data: Path) -> dict[str, object]:
     from scipy.linalg import cho_factor
 
-    from scalegk.runtime.places import Place
-    from scalegk.runtime.store import TileStore
+    import scalegk as sk
 
-    store, _ = TileStore.open(Place.at(next((data / "work").glob("*.zarr"))))
-    matrix, at = np.zeros((store.samples, store.samples)), store.tiling.slices
-    for i, j in store.tiling.lower_triangle:
-        matrix[at[i], at[j]] = store.read(i, j)
-    matrix[np.diag_indices(store.samples)] += 1
+    matrix = sk.open_kernel(next((data / "work").glob("*.zarr")))["kernel"][:LAPACK_ROWS, :LAPACK_ROWS].values
+    matrix[np.diag_indices(len(matrix))] += 1
     started = time.perf_counter()
-    factor, _ = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
-    return {"seconds": time.perf_counter() - started, "logdet": 2 * np.log(factor.diagonal()).sum()}
+    cho_factor(matrix.T, overwrite_a=True, check_finite=False)
+    return {"rows": len(matrix), "seconds": time.perf_counter() - started}
 
 
 def main() -> None:
@@ -70,13 +69,11 @@ def main() -> None:
         for side in ("tiled", "lapack"):
             run = measure([sys.executable, __file__, "--side", side, "--data", data, "--memory", options.memory])
             results[side] = found = json.loads(run.output)
-            rate = options.samples**3 / 3e9 / found["seconds"]
-            print(
-                f"{side}: {found['seconds']:.1f} s, {rate:.0f} Gflop/s, peak {run.memory / 1e9:.2f} GB, "
-                f"log det {found['logdet']:.6f}"
-            )
+            found["rate"] = rate = found["rows"] ** 3 / 3e9 / found["seconds"]
+            peak = run.memory / 1e9
+            print(f"{side}: n = {found['rows']:,}, {found['seconds']:.1f} s, {rate:.0f} Gflop/s, peak {peak:.2f} GB")
     print(f"Scaled residual ‖b − Vx‖/(‖V‖·‖x‖): {results['tiled']['residual']:.1e}")
-    print(f"{results['lapack']['seconds'] / results['tiled']['seconds']:.0%} of LAPACK's rate (target 60%)")
+    print(f"{results['tiled']['rate'] / results['lapack']['rate']:.0%} of LAPACK's rate (target 60%)")
     print(f"The plan, which is for a whole REML fit:\n{results['tiled']['plan']}")
 
 
