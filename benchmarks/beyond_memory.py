@@ -66,7 +66,8 @@ def compare_with_truth(out: Path, data: Path) -> None:
     genetic, values = pd.read_csv(out / "variance.csv").iloc[0], pd.read_csv(out / "predictions.csv")
     truth = pd.read_csv(data / "phenotypes.csv")
     gap = (genetic["share"] - HERITABILITY) / genetic["share_se"]
-    print(f"Heritability {genetic['share']:.4f} ± {genetic['share_se']:.4f}: {gap:+.1f} SE from {HERITABILITY}")
+    if genetic["component"] == "additive":  # the trait is additive, so no other kernel has a true value
+        print(f"Heritability {genetic['share']:.4f} ± {genetic['share_se']:.4f}: {gap:+.1f} SE from {HERITABILITY}")
     print(
         f"Mean reliability {values['reliability'].mean():.3f} with a root mean square error of "
         f"{(values['reliability_error'] ** 2).mean() ** 0.5:.3f}; squared correlation with the true values "
