@@ -81,7 +81,7 @@ passed "TLS, with credentials in the URL: they are in no log and not in the mode
 refused() {
     if DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=3s scalegk "${fit_mice[@]}" --out refused "${@:2}" >refused.log 2>&1
     then fail "$1 was served"; fi
-    grep "Cannot reach the scheduler" refused.log || fail "$1: $(cat refused.log)"
+    grep -E "Cannot reach the scheduler|scheduler needs --tls-ca-file" refused.log || fail "$1: $(cat refused.log)"
     passed "$1 is refused"
 }
 refused "a client without certificates" --scheduler "$tls"
