@@ -2,11 +2,10 @@
 
 import os
 import platform
-import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,8 @@ from pathlib import Path
 import psutil
 
 SCALEGK = [sys.executable, "-m", "scalegk"]
+PEERS = Path(__file__).with_name("peers")
+PARTS = [sys.executable, Path(__file__).with_name("parts.py")]
 
 # The first two hold BLAS to an old CPU, and the third makes every import compile its source.
 _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
@@ -43,22 +44,6 @@ def measure(command: Sequence[object], watch: Callable[[], None] = lambda: None)
     if process.returncode:
         raise SystemExit(f"Exit status {process.returncode} from {command}")
     return Measurement(time.perf_counter() - started, peak, output)
-
-
-def compare(commands: Mapping[str, Sequence[object]], runs: int, reset: Callable[[str], None]) -> dict[str, float]:
-    """Run the commands in turn, after one round to warm caches, and print and return each one's median time."""
-    results: dict[str, list[Measurement]] = {name: [] for name in commands}
-    for _ in range(runs + 1):
-        for name, command in commands.items():
-            reset(name)
-            results[name].append(measure(command))
-    medians = {}
-    for name, (_, *timed) in results.items():
-        seconds = [result.seconds for result in timed]
-        medians[name] = statistics.median(seconds)
-        memory = max(result.memory for result in timed) / 1e9
-        print(f"{name:<34}{medians[name]:7.2f} s  ({min(seconds):.2f} to {max(seconds):.2f})  {memory:5.2f} GB")
-    return medians
 
 
 def simulated(folder: Path, *options: object) -> Path:

@@ -10,6 +10,7 @@ def main() -> None:
     from scalegk.cli.main import commands
 
     gc.freeze()
+    gc.set_threshold(200_000)  # Numba and matplotlib are still to come
     gc.enable()
     # A batch system ends a job with SIGTERM, which must clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -68,13 +68,14 @@ def kernel_matrix(
     )
     cohort = Cohort(plan.tiling, source.read(graph, plan.tiling), Shelf(), source.ids)
     if subject.terms.immediate:
-        fitted = graph.add(_fitted, graph.share(subject.terms), add_census(graph, cohort.tiles, source.ploidy)[0])
+        census = add_census(graph, cohort.tiles, source.ploidy)[0]
+        fitted = graph.add(_fitted, graph.share(subject.terms), census, plan.product_type)
     else:
         with runtime.activate(), Setting.opened(subject, plan, runtime) as setting:
             learnt = setting.learn(source)
             terms = setting.hold(learnt).terms if learnt.terms.ruled else learnt.terms
         cohort = terms.single_step.imputed(graph, cohort, learnt.markers) if terms.single_step else cohort
-        fitted = graph.share(FittedKernels(list(terms.kernels.values()), learnt.markers))
+        fitted = graph.share(FittedKernels(list(terms.kernels.values()), learnt.markers, plan.product_type))
     blocks = add_triangle(graph, fitted, add_panels(graph, fitted, cohort))
     arrays = {}
     for k, (name, recipe) in enumerate(subject.terms.kernels.items()):
@@ -84,8 +85,9 @@ def kernel_matrix(
     return result[next(iter(arrays))] if kernels is None else result
 
 
-def _fitted(terms: KernelTerms, census: Census) -> FittedKernels:
-    return FittedKernels(list(terms.map(lambda factor: factor.fit(Learning(census))).kernels.values()), census.markers)
+def _fitted(terms: KernelTerms, census: Census, product_type: type) -> FittedKernels:
+    kernels = terms.map(lambda factor: factor.fit(Learning(census))).kernels.values()
+    return FittedKernels(list(kernels), census.markers, product_type)
 
 
 def _mirrored(graph: Graph, tiling: Tiling, lower: dict[tuple[int, int], Any]) -> da.Array:
@@ -183,7 +185,8 @@ def write_kernel(
 def _write_tiles(writer: grm.GrmWriter | TileStore, setting: Setting, learnt: Learnt) -> None:
     graph, positions = Graph(), learnt.cohort.tiling.lower_triangle
     if not learnt.terms.ruled and (setting.workspace is None or setting.workspace.temporary):
-        shared = graph.share(FittedKernels(list(learnt.terms.kernels.values()), learnt.markers))
+        kernels = list(learnt.terms.kernels.values())
+        shared = graph.share(FittedKernels(kernels, learnt.markers, setting.plan.product_type))
         panels = add_panels(graph, shared, learnt.cohort)
         tiles = [inline(getitem, block_of(shared, panels, *at), 0) for at in positions]
     else:  # by way of the distances that a rule needs, or of the work directory, where finished tiles outlive a kill

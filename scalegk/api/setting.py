@@ -67,6 +67,7 @@ class Subject:
                 {(f.spec, k) for n in kernels if is_open(n) for f in n.factors for k in range(len(f.ingredients))}
             ),
             by_popcount=all(factor.by_popcount for factor in terms.factors),
+            bears_rounding=all(factor.bears_rounding for factor in terms.genomic) and not terms.single_step,
             drawn=terms.drawn,
             held_bytes=sum(f.held_bytes(samples, markers) for f in terms.factors) + 40 * BLOCK_VALUES * bool(imputed),
         )
@@ -153,7 +154,7 @@ class Setting:
             key: k for key, (_, k) in wanted.items() if self.plan.matrix_free and k.matrix_free and key not in tiles
         }
         tiled = [pair for key, pair in wanted.items() if key not in free]
-        fitted = FittedKernels([kernel for _, kernel in tiled], learnt.markers)
+        fitted = FittedKernels([kernel for _, kernel in tiled], learnt.markers, self.plan.product_type)
         if not tiled:
             built = []
         elif self.workspace is None or (self.plan.kernels == "memory" and self.workspace.temporary):

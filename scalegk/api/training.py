@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any, TypeVar
 
@@ -130,6 +130,7 @@ class Request:
             scored=0
             if folds or isinstance(method, Loss) or (wishes.reliability == "none" and not drawn)
             else len(records.traits),
+            folds=bool(folds),
             left_out=left_out,
         )
         return plan_for(self.subject, job, wishes, runtime, capacity)
@@ -274,7 +275,7 @@ class Training:
         table = self.request.table
         return {
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
-            "versions": versions(),
+            "versions": dict(versions()),
             "covariates": table.covariates,
             "factors": table.factors,
             "random": table.random,
@@ -285,6 +286,7 @@ class Training:
         }
 
 
+@cache
 def versions() -> dict[str, str]:
     libraries = ("numpy", "scipy", "dask", "xarray", "zarr", "numba")
     return {"scalegk": VERSION, "python": platform.python_version()} | {name: version(name) for name in libraries}

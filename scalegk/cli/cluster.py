@@ -47,6 +47,7 @@ def _local(workers: int, threads: int | None) -> Iterator[None]:
     with (
         # By default, Dask gives a worker up for good if it is down 15 s after any death.
         dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        dask.config.set({"distributed.worker.profile.enabled": False}),  # its sampling takes a share of the cores
         LocalCluster(
             n_workers=workers,
             threads_per_worker=max((threads or CPU_COUNT) // workers, 1),

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -149,26 +149,21 @@ def open_dataset(path: Place, eager: frozenset[str]) -> xr.Dataset:
     return xr.Dataset(variables, attrs=attributes)
 
 
-def _create_array(
-    path: Path, name: str, dimensions: tuple[Hashable, ...], notes: Mapping[Hashable, Any], **options: Any
-) -> Any:
-    """Add an empty array to the group at `path`. Every chunk that is written is stored, even one of zeros."""
-    array = zarr.open_group(str(path.resolve()), mode="a").create(name, write_empty_chunks=True, **options)
-    array.attrs.put({**notes, _DIMENSIONS: list(dimensions)})
-    return array
-
-
 def write_dataset(ds: xr.Dataset, path: Path, chunks: Mapping[str, int]) -> None:
-    """Write each variable with its own type, in one pass over the lazy ones, and finish the group."""
-    graph, writes = Graph(), []
+    """Write each variable with its own type, in one pass over the lazy ones, and finish the group.
+
+    Every chunk is stored, even one of zeros.
+    """
+    graph, writes, group = Graph(), [], zarr.open_group(str(path.resolve()), mode="a")
     for name, variable in ds.variables.items():
         text = variable.dtype.kind in "OU"
         shuffle = numcodecs.Blosc.BITSHUFFLE if variable.dtype.itemsize == 1 else numcodecs.Blosc.SHUFFLE
-        array = _create_array(
-            path, str(name), variable.dims, variable.attrs, shape=variable.shape, dtype=str if text else variable.dtype,
-            chunks=tuple(max(min(chunks.get(str(d), n), n), 1) for d, n in variable.sizes.items()), fill_value=None,
-            compressor=numcodecs.Blosc("zstd", 3, shuffle),
+        array = group.create(
+            str(name), shape=variable.shape, dtype=str if text else variable.dtype, fill_value=None,
+            chunks=tuple(max(min(chunks.get(str(d), n), n), 1) for d, n in variable.sizes.items()),
+            compressor=numcodecs.Blosc("zstd", 3, shuffle), write_empty_chunks=True,
         )  # fmt: skip
+        array.attrs.put({**variable.attrs, _DIMENSIONS: list(variable.dims)})
         if variable.chunks is None:
             array[...] = variable.values
             continue
@@ -176,7 +171,7 @@ def write_dataset(ds: xr.Dataset, path: Path, chunks: Mapping[str, int]) -> None
         graph.tasks.update(data.__dask_graph__())  # not optimised, so that the variables share their reads
         writes += [graph.add(_write_chunk, array, at, (data.name, *at)) for at in np.ndindex(data.numblocks)]
     graph.compute(writes, "Writing")
-    zarr.open_group(str(path.resolve()), mode="a").attrs.put(ds.attrs)
+    group.attrs.put(ds.attrs)
     zarr.consolidate_metadata(str(path.resolve()))
 
 

@@ -16,7 +16,8 @@ from scalegk.variables import Array, Flags, Floats, Indexes
 
 GROUP = WORD = 32  # as in simd.py, which is not imported until it is needed
 DOSAGE_OF_CODE = np.array([1, np.nan, 0, 2])
-_SLAB = 1024  # markers that are turned into float64 at a time
+_SLAB = 1024  # markers that are turned into float64 for one product
+_STRIP = 2**16  # calls that are turned into float64 for anything else, and stay in L2
 
 Recode = Callable[[Array, slice], Array]
 """Maps dosages, (markers, any) with NaN for missing, at a slice of the markers, to the numbers to sum."""
@@ -43,6 +44,12 @@ def empty_planes(samples: int, markers: int) -> Array:
 
 def slabs(markers: int) -> Iterator[slice]:
     return (slice(start, min(start + _SLAB, markers)) for start in range(0, markers, _SLAB))
+
+
+def strips(markers: slice, samples: int) -> Iterator[slice]:
+    """Pieces of a run of markers, each a whole number of words."""
+    step = max(_STRIP // max(samples, 1) // WORD, 1) * WORD
+    return (slice(start, min(start + step, markers.stop)) for start in range(markers.start, markers.stop, step))
 
 
 def centred(markers: Markers, coding: Coding) -> Recode:
@@ -180,7 +187,7 @@ class FloatCalls:
         return recode(self.dosage(at), at)
 
     def sum_by_sample(self, recode: Recode) -> Floats:
-        return sum((recode(self.dosage(at), at).sum(axis=0) for at in slabs(self.markers)), np.zeros(self.samples))
+        return sum((recode(self.dosage(at), at).sum(axis=0) for at in self._strips()), np.zeros(self.samples))
 
     def project(self, recode: Recode, effects: Floats) -> Floats:
         terms = (recode(self.dosage(at), at).T @ effects[at] for at in slabs(self.markers))
@@ -191,10 +198,10 @@ class FloatCalls:
 
     def tally(self) -> Tally:
         sums, heterozygous, fractional = np.empty((3, self.markers)), False, False
-        for at in slabs(self.markers):
+        for at in self._strips():
             dosage = self.dosage(at)
-            known = np.nan_to_num(dosage)
-            sums[:, at] = np.sum(~np.isnan(dosage), axis=1), known.sum(axis=1), np.square(known).sum(axis=1)
+            known, missing = np.fmax(dosage, 0), np.count_nonzero(np.isnan(self.values[at]), axis=1)
+            sums[:, at] = self.samples - missing, known.sum(axis=1), np.einsum("ij,ij->i", known, known)
             heterozygous = heterozygous or bool(np.any(known == 1))
             fractional = fractional or bool(np.any(known != np.rint(known)))
         return Tally(sums[0], sums[1], sums[2], heterozygous, fractional)
@@ -213,6 +220,9 @@ class FloatCalls:
 
     def padded(self, samples: int) -> "FloatCalls":
         return FloatCalls(np.pad(self.values, ((0, 0), (0, samples - self.samples)), constant_values=np.nan))
+
+    def _strips(self) -> Iterator[slice]:
+        return strips(slice(0, self.markers), self.samples)
 
 
 Calls = PackedCalls | FloatCalls
@@ -273,7 +283,7 @@ def checksums(calls: Calls, markers: Markers) -> Floats:
     for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
         mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(multiplier)
     weights = np.where(markers.varies, (mixed >> np.uint64(50)) + 1.0, 0.0)
-    return calls.sum_by_sample(lambda dosage, at: np.nan_to_num(np.rint(dosage * 4096), nan=-1) * weights[at, None])
+    return calls.sum_by_sample(lambda dosage, at: np.fmax(np.rint(dosage * 4096), -1) * weights[at, None])
 
 
 def require_hard_calls(calls: Calls) -> None:

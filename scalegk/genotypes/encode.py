@@ -77,10 +77,10 @@ def from_alleles(alleles: Array, counted: Flags) -> Calls:
 def from_dosage(dosage: Array, counted: Flags, ploidy: int) -> Calls:
     """`dosage` is (markers, samples) counts of the alleles after the first, with NaN for missing."""
     dosage = dosage.astype(np.float64 if dosage.dtype == np.float64 else np.float32)
-    wrong = (dosage < -_ROUNDING) | (dosage > ploidy + _ROUNDING)
-    if wrong.any():
-        _refuse(wrong, dosage, f"which is no dosage between 0 and {ploidy} (a missing dosage is NaN)")
-    np.clip(dosage, 0, ploidy, out=dosage)
+    if np.fmin.reduce(dosage, axis=None) < 0 or np.fmax.reduce(dosage, axis=None) > ploidy:
+        if (wrong := (dosage < -_ROUNDING) | (dosage > ploidy + _ROUNDING)).any():
+            _refuse(wrong, dosage, f"which is no dosage between 0 and {ploidy} (a missing dosage is NaN)")
+        np.clip(dosage, 0, ploidy, out=dosage)
     changed = counted[:, 0] | ~counted[:, 1]
     first, others = counted[changed, :1], counted[changed, 1:2]
     dosage[changed] = dosage[changed] * others + (ploidy - dosage[changed]) * first
@@ -88,7 +88,7 @@ def from_dosage(dosage: Array, counted: Flags, ploidy: int) -> Calls:
 
 
 def _from_checked_dosage(dosage: Array, ploidy: int) -> Calls:
-    if ploidy == 2:
+    if ploidy == 2 and not np.any(dosage[0] % 1 > 0):  # the first marker shows most fractional dosages
         known = np.fmin(dosage, 3)  # NaN becomes 3
         whole = known.astype(np.uint8)
         if np.array_equal(whole, known):

@@ -15,7 +15,7 @@ from scalegk.genotypes.bitplanes import compiled
 from scalegk.genotypes.simd import COLUMNS, GROUP, ROWS, SPAN, WORD, add_rows, count_block, look_up
 from scalegk.variables import Array, Floats
 
-_BAND = 16  # left groups whose current words stay in L2 while one right group stays in L1
+_BAND = 8  # groups on each side of a block, whose counts stay in L2 while the words go by
 _STRETCH = 2048  # markers whose values for one group, as float64, stay in L2
 
 
@@ -26,15 +26,16 @@ def count_pairs(left: Array, right: Array, lower: bool, counts: Array) -> None:
     With `lower`, the groups above the diagonal are skipped.
     """
     words = left.shape[1]
-    for band in range(0, len(left), _BAND):
-        for start in range(0, words, SPAN):
-            stop = min(start + SPAN, words)
-            for j in range(len(right)):
-                for i in range(max(band, j) if lower else band, min(band + _BAND, len(left))):
-                    rows, columns, out = left[i], right[j], counts[i, j]
-                    for row in range(0, GROUP, ROWS):
-                        for column in range(0, GROUP, COLUMNS):
-                            count_block(rows, columns, out, start, stop, row, column)
+    for top in range(0, len(left), _BAND):
+        for side in range(0, top + 1 if lower else len(right), _BAND):
+            for start in range(0, words, SPAN):
+                stop = min(start + SPAN, words)
+                for j in range(side, min(side + _BAND, len(right))):
+                    for i in range(max(top, j) if lower else top, min(top + _BAND, len(left))):
+                        rows, columns, out = left[i], right[j], counts[i, j]
+                        for row in range(0, GROUP, ROWS):
+                            for column in range(0, GROUP, COLUMNS):
+                                count_block(rows, columns, out, start, stop, row, column)
 
 
 @compiled

@@ -14,10 +14,11 @@ from scalegk.genotypes.calls import (
     Recode,
     aligned_zeros,
     require_hard_calls,
-    slabs,
+    strips,
 )
 from scalegk.genotypes.markers import Coding, Markers
 from scalegk.genotypes.views import Codes, View
+from scalegk.runtime.tiling import Tiling
 from scalegk.variables import Array, Floats
 
 # For bit planes: the integer u that stands for each code (heterozygous, missing, 0, 2), and the multiple of
@@ -26,6 +27,7 @@ _INTEGERS = {Coding.DOSAGE: np.array([0, 0, -1, 1]), Coding.HETEROZYGOSITY: np.a
 _OPPOSITE = {Coding.DOSAGE: -2, Coding.HETEROZYGOSITY: 0}
 _SIGN = {Coding.DOSAGE: 1, Coding.HETEROZYGOSITY: -1}
 _MISSING = np.array([0, 1, 0, 0])
+_SLAB_BYTES = 8192  # for each sample, in one call of BLAS
 
 
 def _integer_centre(markers: Markers, coding: Coding) -> Floats:
@@ -70,18 +72,19 @@ class Summed:
     def _add(self, calls: Calls, seen: Markers, codes: Codes) -> None:
         z = codes.recode(seen)
         self.norms[codes] = calls.sum_by_sample(lambda dosage, at: z(dosage, at) ** 2)
-        if _counted(codes):
+        if _counted(codes) and isinstance(calls, PackedCalls):
             c = _integer_centre(seen, codes.coding)
             along = calls.sum_by_sample(lambda dosage, at: z(dosage, at) * c[at, None])
             self.shifts[codes] = _SIGN[codes.coding] * along + c @ c / 2
 
 
 def cross_products(
-    rows: Summed, columns: Summed | None, markers: Markers, wanted: Collection[Codes]
+    rows: Summed, columns: Summed | None, markers: Markers, wanted: Collection[Codes], product_type: type
 ) -> dict[Codes, Floats]:
     """Z_rows·Z_columns' for each kind of codes, in float64. A missing call adds nothing.
 
-    With `columns` None, the symmetric product of `rows` with itself, at half the cost.
+    With `columns` None, the symmetric product of `rows` with itself, at half the cost. Where BLAS makes it, each
+    slab of markers is multiplied in the `product_type`.
     """
     products: dict[Codes, Floats] = {}
     for view, group in _by_view(wanted).items():
@@ -91,7 +94,7 @@ def cross_products(
             shifts = {c: (rows.shifts[c], (columns or rows).shifts[c]) for c in group if _counted(c)}
             products |= _by_popcount(left, right, columns is None, seen, shifts)
         for codes in set(group) - set(products):
-            products[codes] = _float_product(left, None if columns is None else right, codes.recode(seen))
+            products[codes] = _float_product(left, None if columns is None else right, codes.recode(seen), product_type)
     return products
 
 
@@ -139,9 +142,18 @@ def _missing_correction(
     return out
 
 
-def _float_product(left: Calls, right: Calls | None, recode: Recode) -> Floats:
-    total, term = (np.zeros((left.samples, (right or left).samples)) for _ in range(2))
-    for at in slabs(left.markers):
-        z = left.recoded(recode, at)
-        total += np.matmul(z.T, z if right is None else right.recoded(recode, at), out=term)
+def _float_product(left: Calls, right: Calls | None, recode: Recode, product_type: type) -> Floats:
+    total, depth = np.zeros((left.samples, (right or left).samples)), _SLAB_BYTES // np.dtype(product_type).itemsize
+    term: Array = np.empty(total.shape, product_type)
+    sides = [(own, np.empty((min(depth, own.markers), own.samples), term.dtype)) for own in (left, right) if own]
+    for at in Tiling.regular(left.markers, depth).slices:
+        slabs = [_filled(slab, calls, recode, at) for calls, slab in sides]
+        total += np.matmul(slabs[0].T, slabs[-1], out=term)
     return total
+
+
+def _filled(slab: Array, calls: Calls, recode: Recode, at: slice) -> Array:
+    """The recoded calls at some markers, in the first rows of `slab`."""
+    for part in strips(at, calls.samples):
+        slab[part.start - at.start : part.stop - at.start] = calls.recoded(recode, part)
+    return slab[: at.stop - at.start]

@@ -24,7 +24,7 @@ _WIDE_POPCOUNT = "+avx512vpopcntdq" in _FEATURES
 # Without a 32-bit vector popcount, bits are counted by byte (a shuffle on x86, one instruction on Arm) and
 # summed by byte, which holds 31 words. ROWS × VECTORS × 2 sums must fit the registers.
 LANES = 16 if "+avx512bw" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
-ROWS, VECTORS, SPAN = (4, 2, 128) if _WIDE_POPCOUNT else (4, 1, 31)
+ROWS, VECTORS, SPAN = (4, 2, 64) if _WIDE_POPCOUNT else (4, 1, 31)
 COLUMNS = LANES * VECTORS
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)

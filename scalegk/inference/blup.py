@@ -71,7 +71,7 @@ class Predictor:
     def _errors(
         self, trait: int, errors: Errors, simulation: Simulation | None, kriging: Kriging | None, genetic: Floats
     ) -> dict[str, Floats]:
-        cross = self.structure.cross(self.variances, trait)
+        cross = self.structure.cross(self.variances, trait, self.targets.new)
         on_rows = np.column_stack([errors.mean_weights, errors.gls[:, : None if kriging else 0]])
         products = sum(
             product(kernel, np.column_stack([cross.variances[k] * errors.mean, cross.on_samples(k, on_rows)]))

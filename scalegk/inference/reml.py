@@ -6,7 +6,10 @@ For y ~ N(Fβ, V) with V = Σθ_k·V_k, N records and f fixed effects:
     score_k = ½[y'PV_kPy − tr(PV_k)]            information_kl = ½·y'PV_k·P·V_lPy
 """
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,13 +17,14 @@ from scalegk.errors import ConvergenceError, InputError, NotPositiveDefiniteErro
 from scalegk.inference import newton
 from scalegk.inference.bounds import Bounds
 from scalegk.inference.structure import flat, matrices
-from scalegk.linalg.contract import Solver, Terms
+from scalegk.linalg.contract import Guide, Likelihood, Solver, Terms
 from scalegk.runtime.journal import Journal
 from scalegk.runtime.progress import stage
 from scalegk.variables import Flags, Floats
 
 MONTE_CARLO_SHARE = 0.15  # of the standard error
 _TOLERANCE = 1e-6  # the length of the last step, in standard errors
+_GUIDED_TOLERANCE = 2e-8  # the same for each record, which spares a large fit a third factorisation
 _ROUGH_TOLERANCE = 2e-3  # the same, where Monte Carlo error or rounding is larger than that
 _MOST_EVALUATIONS = 200
 
@@ -61,30 +65,25 @@ class _Point:
     score: Floats
     score_covariance: Floats
     information: Floats
+    terms: Terms
 
 
 class _Likelihood:
-    """ℓ and its derivatives. Evaluations go in the `journal`, so that a stopped run resumes where it was."""
+    """ℓ and its derivatives. Evaluations go in any `journal`, so that a stopped run resumes where it was."""
 
-    def __init__(self, solver: Solver, y: Floats, bounds: Bounds, journal: Journal | None) -> None:
-        self.solver, self.y, self.bounds, self.journal = solver, y, bounds, journal
-        self.evaluations = self._refinements = 0
-        self._terms = solver.likelihood(y, journal)
+    def __init__(self, terms: Likelihood, bounds: Bounds, journal: Journal | None = None) -> None:
+        self.terms, self.bounds, self.journal = terms, bounds, journal
+        self.evaluations = self.refinements = 0
 
-    def refine(self) -> None:
-        del self._terms
-        self.solver = self.solver.refined()
-        self._terms = self.solver.likelihood(self.y, self.journal)
-        self._refinements += 1
+    def recall(self, point: Floats, step: int, find: Callable[[], Floats]) -> Floats:
+        """What `find` gives at that point in that step of the run."""
+        return self.journal.recall(np.append(point, step), find) if self.journal else find()
 
     def __call__(self, point: Floats) -> _Point:
         self.evaluations += 1
         variances, free = self.bounds.whole(point), self.bounds.free
-        if self.journal is None:
-            terms = self._terms(variances)
-        else:
-            found = self.journal.recall(np.append(variances, self._refinements), lambda: self._terms(variances).flat())
-            terms = Terms.from_flat(found, len(variances))
+        found = self.recall(variances, self.refinements, lambda: self.terms(variances).flat())
+        terms = Terms.from_flat(found, len(variances))
         return _Point(
             point,
             -(terms.logdet.value[0] + terms.fit) / 2,
@@ -92,6 +91,7 @@ class _Likelihood:
             (terms.forms - terms.traces.value)[free] / 2,
             terms.traces.covariance[np.ix_(free, free)] / 4,
             newton.definite(terms.cubic[np.ix_(free, free)] / 2, self.bounds.unit),
+            terms,
         )
 
 
@@ -100,17 +100,20 @@ def reml(solver: Solver, y: Floats, bounds: Bounds, spread: Floats, start: Float
 
     The log-likelihood is for an orthonormal F, and lacks its constant.
     """
-    likelihood = _Likelihood(solver, y, bounds, journal)
-    point = likelihood(start)
-    _require_identifiable(point, bounds)
-    point = _climb(likelihood, point)
+    likelihood = _Likelihood(solver.likelihood(y, journal), bounds, journal)
+    guide = solver.guide(y)
+    tolerance = max(_TOLERANCE, _GUIDED_TOLERANCE * len(y)) if guide else _TOLERANCE
+    point = _climb(likelihood, _first_point(likelihood, guide, start), tolerance)
     # In a small sample, ℓ can have a second peak where all kernels vanish. Its height needs no solve.
     if bounds.traits == 1 and bounds.free.all():
         rank = len(y) - solver.fixed.rank
         if -rank * (np.log(y @ y / rank) + 1) / 2 > point.value + 3 * point.value_error + 1e-6:
             point = _climb(likelihood, likelihood(np.append(bounds.lower[:-1], y @ y / rank)))
     while np.any(_mc_error(point, bounds) > MONTE_CARLO_SHARE * np.sqrt(newton.inverse(point.information).diagonal())):
-        likelihood.refine()
+        del likelihood.terms  # its vectors go before the next are made
+        solver = solver.refined()
+        likelihood.terms = solver.likelihood(y, journal)
+        likelihood.refinements += 1
         point = _climb(likelihood, likelihood(point.variances))
     free, traits = bounds.free, bounds.traits
     covariance, mc_error = np.zeros((len(free), len(free))), np.zeros(len(free))
@@ -126,6 +129,31 @@ def reml(solver: Solver, y: Floats, bounds: Bounds, spread: Floats, start: Float
         log_likelihood_mc_error=float(point.value_error),
         evaluations=likelihood.evaluations,
     )
+
+
+def _first_point(likelihood: _Likelihood, guide: Guide | None, start: Floats) -> _Point:
+    """Where the climb begins. A guide leads near the peak and, corrected by an evaluation there, nearer still."""
+
+    bounds = likelihood.bounds
+
+    def peak(origin: Floats, known: _Point | None) -> Floats:
+        assert guide is not None
+        # The guide only saves time. Whatever defeats it, the likelihood itself either copes with or names.
+        with suppress(ConvergenceError, NotPositiveDefiniteError):
+            if known:
+                guide.correct(bounds.whole(origin), known.terms)
+            rough = _Likelihood(guide, bounds)
+            first = rough(origin)
+            _require_identifiable(first, bounds)
+            return _climb(rough, first).variances
+        return origin
+
+    point = likelihood(likelihood.recall(start, -1, partial(peak, start, None)) if guide else start)
+    _require_identifiable(point, bounds)
+    if guide is None:
+        return point
+    nearer = likelihood.recall(point.variances, -2, partial(peak, point.variances, point))
+    return point if np.array_equal(nearer, point.variances) else likelihood(nearer)
 
 
 def _require_identifiable(point: _Point, bounds: Bounds) -> None:
@@ -146,7 +174,7 @@ def _require_identifiable(point: _Point, bounds: Bounds) -> None:
         )
 
 
-def _climb(likelihood: _Likelihood, point: _Point) -> _Point:
+def _climb(likelihood: _Likelihood, point: _Point, closeness: float = _TOLERANCE) -> _Point:
     """Newton steps, halved until ℓ rises."""
     information = point.information
     with stage("REML") as advance:
@@ -154,7 +182,7 @@ def _climb(likelihood: _Likelihood, point: _Point) -> _Point:
             current = point.variances
             target, final = likelihood.bounds.step(current, point.score, information)
             length = np.sqrt(abs((target - current) @ information @ (target - current)))
-            tolerance = _ROUGH_TOLERANCE if point.score_covariance.any() else _TOLERANCE
+            tolerance = _ROUGH_TOLERANCE if point.score_covariance.any() else closeness
             if length < tolerance and final:
                 return point
             trial = _search(likelihood, point, target, length, tolerance)

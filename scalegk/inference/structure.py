@@ -168,12 +168,14 @@ class Structure:
             values[:, at] = product(kernel, self.records.to_samples(mixed)).reshape(len(values), -1, columns)
         return values
 
-    def cross(self, variances: Floats, trait: int) -> CrossCovariance:
-        """Between the samples' genetic values for a trait and the scaled rows."""
+    def cross(self, variances: Floats, trait: int, new: bool = False) -> CrossCovariance:
+        """Between the genetic values for a trait, of the rows' own samples or of `new` ones, and the scaled rows."""
         genetic = [k for k, component in enumerate(self.components) if component.genetic]
         kernels = [component.kernel for component in self.components if component.genetic and component.kernel]
         own = variances[genetic, trait]
-        return CrossCovariance(kernels, own[:, trait], own[:, self.trait] * self.scale, self.records)
+        whole = not new and len(self.rows) == 1 and len(genetic) == len(self.components) - 1
+        loadings = own[:, self.trait] * self.scale
+        return CrossCovariance(kernels, own[:, trait], loadings, self.records, self.scale if whole else None)
 
     def operator(self, component: Component) -> Operator:
         """On the rows before they are scaled, at a unit variance."""

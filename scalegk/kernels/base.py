@@ -82,6 +82,7 @@ class Kernel(Recipe):
     matrix_free: ClassVar[bool] = False  # whether it has `multiply`
     drawn: ClassVar[bool] = False  # whether it has `draw`
     low_rank: ClassVar[bool] = False  # whether it has `root`
+    bears_rounding: ClassVar[bool] = False  # whether an error of 1e-7 in the products stays that small in the kernel
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

@@ -22,6 +22,7 @@ class Linear(Weighted):
     matrix_free = True
     drawn = True
     low_rank = True
+    bears_rounding = True
     scale: float = learned()
 
     @cached_property

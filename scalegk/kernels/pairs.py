@@ -86,6 +86,7 @@ class FittedKernels:
 
     kernels: Sequence["Kernel"]
     markers: Markers
+    product_type: type = np.float64
 
     @property
     def _leaves(self) -> Iterable["Kernel"]:
@@ -102,7 +103,8 @@ class FittedKernels:
 
     def block(self, rows: Panel, columns: Panel | None) -> list[Floats]:
         """Each kernel between two panels, from one set of cross-products. None stands for `rows` again."""
-        products = cross_products(rows.summed, columns.summed if columns else None, self.markers, self._codes)
+        others = columns.summed if columns else None
+        products = cross_products(rows.summed, others, self.markers, self._codes, self.product_type)
         if columns is None:
             for codes, product in products.items():
                 np.fill_diagonal(product, rows.summed.norms[codes])  # so that a sample's distance to itself is 0

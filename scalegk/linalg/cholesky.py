@@ -12,7 +12,7 @@ import numpy as np
 
 from scalegk.errors import NotPositiveDefiniteError
 from scalegk.linalg import lapack
-from scalegk.linalg.operators import Operator
+from scalegk.linalg.operators import WeightedSum
 from scalegk.linalg.tiled import share_rows, transposed
 from scalegk.runtime.graph import Graph, Handle, inline, threads
 from scalegk.runtime.progress import stage
@@ -24,31 +24,29 @@ from scalegk.variables import Floats, Texts
 GROUP = 8
 
 
-def _less_products(start: Floats | float, pairs: Sequence[Sequence[Floats]]) -> Floats:
-    """start − Σ a·b, where a lone a stands for a·a', which costs half as much."""
-
-    def product(a: Floats, b: Floats | None = None, *, out: Floats | None = None) -> Floats:
-        a = np.asarray(a)
-        return np.matmul(a, a.T if b is None else b, out=out)
-
-    total, term = product(*pairs[0]), None
-    for pair in pairs[1:]:
-        term = product(*pair, out=term)
-        total += term
-    return np.subtract(start, total, out=total)
+def _less_products(total: Floats, pairs: Sequence[Sequence[Floats]]) -> Floats:
+    """total − Σ a·b, in place. A lone a stands for a·a', and leaves only the lower triangle right."""
+    total = np.ascontiguousarray(total)
+    for pair in pairs:
+        lapack.subtract_product(total, *map(np.asarray, pair))
+    return total
 
 
 def _subtract(graph: Graph, start: Handle, pairs: list[list[Handle]], group: int | None) -> Handle:
     """Add the tasks for start − Σ a·b, `group` products to a task, and return the last, left inline.
 
+    `start` is an inline call that makes a new array, which the task may so overwrite, and the result is one too.
     The last pair, whose tiles are the last to be finished, is on its own, so that the others need not wait
     for it. With no `group`, one task does all: it reads stored tiles in turn, and leaves no partial sum.
     """
-    if not pairs or group is None:
-        return inline(_less_products, start, pairs) if pairs else start
-    for first in range(0, len(pairs) - 1, group):
-        start = graph.add(_less_products, start, pairs[first : min(first + group, len(pairs) - 1)])
-    return inline(_less_products, start, pairs[-1:])
+    while group is not None and len(pairs) > 1:
+        count = min(group, len(pairs) - 1)
+        start, pairs = _copy(graph.add(_less_products, start, pairs[:count])), pairs[count:]
+    return inline(_less_products, start, pairs)
+
+
+def _copy(tile: Handle) -> Handle:
+    return inline(lapack.copy, tile)
 
 
 def _group(shelf: Shelf) -> int | None:
@@ -65,7 +63,7 @@ def _factor_tile(tile: Floats, labels: Texts) -> Floats:
     return factor
 
 
-def cholesky(matrix: Operator, labels: Texts, shelf: Shelf) -> "Factor":
+def cholesky(matrix: WeightedSum, labels: Texts, shelf: Shelf) -> "Factor":
     """Factor `matrix`, at n³/3 flops. `labels` name its rows, for the error if it is not positive definite."""
     graph, tiling, shelf = Graph(), matrix.tiling, shelf.section()
     tiles: dict[tuple[int, int], Handle] = {}
@@ -100,28 +98,39 @@ class Factor:
         x: list[Handle] = []
         for i, piece in enumerate(share_rows(graph, block, self.tiling)):
             # y_i = L_ii⁻¹·(b_i − Σ_k<i L_ik·y_k)
-            rest = graph.add(np.asarray, _subtract(graph, piece, [[self.tiles[i, k], x[k]] for k in range(i)], 1))
-            x.append(graph.add(lapack.solve_lower, self.tiles[i, i], rest))
+            pairs = [[self.tiles[i, k], x[k]] for k in range(i)]
+            rest = graph.add(np.asarray, _subtract(graph, _copy(piece), pairs, 1))
+            x.append(graph.add(lapack.solve_lower, self.tiles[i, i], _copy(rest)))
         for i in reversed(range(count)):
             # x_i = L_ii'⁻¹·(y_i − Σ_k>i L_ki'·x_k)
             pairs = [[transposed(self.tiles[k, i]), x[k]] for k in range(count - 1, i, -1)]
-            x[i] = graph.add(
-                lapack.solve_lower, self.tiles[i, i], graph.add(np.asarray, _subtract(graph, x[i], pairs, 1)), True
-            )
+            rest = graph.add(np.asarray, _subtract(graph, _copy(x[i]), pairs, 1))
+            x[i] = graph.add(lapack.solve_lower, self.tiles[i, i], _copy(rest), True)
         return np.concatenate(graph.compute(x))
 
     def quadratic_forms(self, blocks: Sequence[Sequence[Handle]]) -> Floats:
-        """c'A⁻¹c = ‖L⁻¹c‖² for each column c of `blocks`, each of which is a column of tiles.
+        """c'A⁻¹c = ‖L⁻¹c‖² for each column c of `blocks`, each of which is a column of inline tiles.
 
         Each thread has one block at a time, which bounds what L⁻¹c takes on the shelf.
         """
-        batches, forms = Tiling.regular(len(blocks), threads()).slices, []
+        batches, forms = Tiling.regular(len(blocks), threads()).slices, [np.empty(0)]
         with stage("Reliabilities", len(batches)) as advance:
             for at in batches:
                 graph, shelf = Graph(), self.shelf.section()
-                forms += graph.compute([self._add_squared_norms(graph, shelf, block) for block in blocks[at]])
+                solved = [self._add_forward(graph, shelf, block) for block in blocks[at]]
+                forms += graph.compute([_add_lengths(graph, column) for column in solved])
                 advance()
         return np.concatenate(forms)
+
+    def inverse_diagonal(self) -> Floats:
+        """The diagonal of A⁻¹, which holds the squared lengths of the columns of W = L⁻¹, at n³/3 flops."""
+        graph, count, shelf, lengths = Graph(), len(self.tiling), self.shelf.section(), []
+        for j in range(count):
+            # Below W_jj = L_jj⁻¹, the column solves L·W = −L_·j·W_jj.
+            corner = shelf.add(graph, lapack.invert_lower, self.tiles[j, j])
+            block = [inline(lapack.times_lower, self.tiles[i, j], corner, -1.0) for i in range(j + 1, count)]
+            lengths.append(_add_lengths(graph, [corner, *self._add_forward(graph, shelf, block)]))
+        return np.concatenate(graph.compute(lengths, "Inverting"))
 
     def reduce_inverse(self, summary: Callable[[int, int, Handle], Handle]) -> Floats:
         """Σ summary(i, j, Z_ij) over the lower triangle of Z = A⁻¹, at 2n³/3 flops. Z is not kept.
@@ -137,7 +146,8 @@ class Factor:
             y = {k: shelf.add(graph, _scaled, corner, self.tiles[k, j], turn) for k in below}
             for i in below:  # Z_ij = −Σ_k>j Z_ik·Y_kj
                 pairs = [[z[i, k] if i >= k else transposed(z[k, i]), y[k]] for k in below]
-                z[i, j] = shelf.add(graph, np.asarray, _subtract(graph, 0.0, pairs, _group(shelf)))
+                zeros = inline(np.zeros, [self.tiling.sizes[i], self.tiling.sizes[j]])
+                z[i, j] = shelf.add(graph, np.asarray, _subtract(graph, zeros, pairs, _group(shelf)))
             # Z_jj = (L_jj·L_jj')⁻¹ − Σ_k>j Z_kj'·Y_kj
             pairs = [[transposed(z[k, j]), y[k]] for k in below]
             rest = _subtract(graph, inline(lapack.inverse_from_factor, corner), pairs, _group(shelf))
@@ -145,16 +155,22 @@ class Factor:
         parts = [graph.add(np.asarray, summary(i, j, tile)) for (i, j), tile in z.items()]
         return graph.compute([graph.add_tree(add, parts)], "Traces")[0]
 
-    def _add_squared_norms(self, graph: Graph, shelf: Shelf, block: Sequence[Handle]) -> Handle:
-        y: list[Handle] = []
-        for i, piece in enumerate(block):
-            rest = _subtract(graph, piece, [[self.tiles[i, k], y[k]] for k in range(i)], _group(shelf))
-            y.append(shelf.add(graph, lapack.solve_lower, self.tiles[i, i], rest))
-        return graph.add_tree(add, [graph.add(_squares, part) for part in y])
+    def _add_forward(self, graph: Graph, shelf: Shelf, block: Sequence[Handle]) -> list[Handle]:
+        """L⁻¹·block, for the last tiles of a column whose others are zero."""
+        y: dict[int, Handle] = {}
+        for i, piece in enumerate(block, len(self.tiling) - len(block)):
+            rest = _subtract(graph, piece, [[self.tiles[i, k], y[k]] for k in y], _group(shelf))
+            y[i] = shelf.add(graph, lapack.solve_lower, self.tiles[i, i], rest)
+        return list(y.values())
+
+
+def _add_lengths(graph: Graph, column: Sequence[Handle]) -> Handle:
+    """The squared length of each column in a column of tiles."""
+    return graph.add_tree(add, [graph.add(_squares, tile) for tile in column])
 
 
 def _scaled(corner: Floats, tile: Floats, _turn: object) -> Floats:
-    return lapack.solve_lower(corner, tile, from_right=True)
+    return lapack.solve_lower(corner, lapack.copy(tile), from_right=True)
 
 
 def _logdet(factor: Floats) -> float:

@@ -78,6 +78,15 @@ class Terms:
 Likelihood = Callable[[Floats], Terms]
 
 
+class Guide(Protocol):
+    """A cheap, rough `Likelihood`, which shows where the costly one is worth evaluating."""
+
+    def __call__(self, variances: Floats) -> Terms: ...
+
+    def correct(self, variances: Floats, terms: Terms) -> None:
+        """Agree from now on with these exact terms."""
+
+
 class Projection(Protocol):
     """P at one set of variances."""
 
@@ -108,6 +117,9 @@ class Solver(Protocol):
 
         Long work that serves many evaluations leaves snapshots in the `journal`.
         """
+
+    def guide(self, y: Floats) -> Guide | None:
+        """A guide to the likelihood of `y`, where one saves work."""
 
     def refined(self) -> "Solver":
         """A solver with less Monte Carlo error; an exact solver returns itself."""

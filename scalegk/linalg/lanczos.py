@@ -23,6 +23,11 @@ _TRAIT_TOLERANCE = 1e-5
 _FEWEST_STEPS = 3  # the information needs the second moment even where the kernel's variance is zero
 
 
+def random_signs(rows: int, probes: int, seed: int) -> Floats:
+    """Probes of ±1. More of them begin with the same ones."""
+    return np.ascontiguousarray(np.where(np.random.default_rng([seed, 1]).random((probes, rows)).T < 0.5, -1.0, 1.0))
+
+
 class Recurrence:
     """Independent three-term recurrences, one for each column, in the space that `remove` projects on."""
 
@@ -78,6 +83,12 @@ class Recurrence:
         return self._rule
 
 
+def integrands(nodes: Floats, variances: Floats) -> Floats:
+    """The functions of SKS whose traces are log det, tr(PK) and tr P, at the nodes."""
+    v = variances[0] * nodes + variances[1]
+    return np.stack([np.log(v), nodes / v, 1 / v])
+
+
 class LanczosLikelihood:
     """A `Likelihood` for V = σ²·kernel + σ²ₑ·I. It takes further steps only when some variances need them."""
 
@@ -92,20 +103,24 @@ class LanczosLikelihood:
 
     def __call__(self, variances: Floats) -> Terms:
         self._extend(*variances)
-        nodes, weights = self.probes.rule()
-        parts, weights = np.stack([nodes, np.ones(nodes.shape)]), self.rank * weights
-        v = np.tensordot(variances, parts, 1)
-        logdet, traces = np.sum(weights * np.log(v), axis=1), np.sum(weights * parts / v, axis=2)
-
         (nodes,), (weights,) = self.trait.rule()
         parts, weights = np.stack([nodes, np.ones(nodes.shape)]), self.trait.norms * weights
         v = variances @ parts
         forms, cubic = parts @ (weights / v**2), parts * (weights / v**3) @ parts.T
-        return Terms(Estimate.mean_of(logdet), Estimate.mean_of(traces), float(np.sum(weights / v)), forms, cubic)
+        return Terms(*self._probed(variances), float(np.sum(weights / v)), forms, cubic)
+
+    def _probed(self, variances: Floats) -> tuple[Estimate, Estimate]:
+        """log det and the traces."""
+        nodes, weights = self.probes.rule()
+        sums = np.sum(self.rank * weights * integrands(nodes, variances), axis=2)
+        return Estimate.mean_of(sums[0]), Estimate.mean_of(sums[1:])
+
+    def _unsettled(self, scale: float, shift: float) -> list[Recurrence]:
+        return [run for run in (self.trait, self.probes) if not run.settled(scale, shift)]
 
     def _extend(self, scale: float, shift: float) -> None:
         with stage("Lanczos steps") as advance:
-            while going := [run for run in (self.trait, self.probes) if not run.settled(scale, shift)]:
+            while going := self._unsettled(scale, shift):
                 if any(len(run.alphas) >= MOST_STEPS for run in going):
                     raise ConvergenceError(
                         f"Lanczos quadrature did not converge in {MOST_STEPS} steps. Use the cholesky solver."

@@ -50,10 +50,10 @@ class RecordMap:
         (row, rows), (column, columns) = self._pieces[i], self._pieces[j]
         return inline(select, matrix.tile(row, column), rows, columns)
 
-    def right_side(self, matrix: KernelMatrix, i: int, j: int) -> Handle:
-        """A tile of matrix·L'."""
+    def right_side(self, matrix: KernelMatrix, i: int, j: int, rows: Indexes | None) -> Handle:
+        """Some rows, or all, of a tile of matrix·L'."""
         column, columns = self._pieces[j]
-        return inline(select, matrix.tile(i, column), None, columns)
+        return inline(select, matrix.tile(i, column), rows, columns)
 
     @cached_property
     def _runs(self) -> tuple[Indexes, Indexes]:
@@ -70,13 +70,15 @@ class CrossCovariance:
     """C = Σ_k K_k·L'·diag(loadings_k): the covariance of some target samples' values with the rows.
 
     A row's loading is the kernel's variance, or its covariance between the targets' trait and the row's, times
-    the row's scale. `variances` are the targets' own.
+    the row's scale. `variances` are the targets' own. The `scale` itself is given where a row of V, less its
+    residual, is its scale times its sample's row of C.
     """
 
     kernels: Sequence[KernelMatrix]
     variances: Floats
     loadings: Floats
     records: RecordMap
+    scale: Floats | None = None
 
     @property
     def targets(self) -> Tiling:
@@ -93,10 +95,11 @@ class CrossCovariance:
         """The variance of each target."""
         return self.variances @ np.stack([kernel.diagonal for kernel in self.kernels])
 
-    def column_block(self, target: int) -> list[Handle]:
-        """C' for one tile of targets: a tile for each tile of rows."""
+    def column_block(self, target: int, chosen: Indexes | None = None) -> list[Handle]:
+        """C' for one tile of targets, or those `chosen` in it: a tile for each tile of rows."""
+        side = self.records.right_side
         return [
-            inline(_loaded, self.loadings[:, at], [self.records.right_side(k, target, j) for k in self.kernels])
+            inline(_loaded, self.loadings[:, at], [side(kernel, target, j, chosen) for kernel in self.kernels])
             for j, at in enumerate(self.records.tiling.slices)
         ]
 

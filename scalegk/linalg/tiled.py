@@ -15,6 +15,7 @@ from scalegk.runtime.tiling import Position, Tiling
 from scalegk.variables import Floats
 
 _NARROWEST_BAND = 1024  # rows: a task on less would cost more to schedule than to run
+_FEW_WORKERS, _SMALL_BLOCK = 8, 2**25
 _STRIP, _FEW_VECTORS = 32, 12
 
 
@@ -89,7 +90,10 @@ def multiply(
 
     A task takes the tiles that one `holder` has in one band of rows and one of columns. Only vectors travel.
     """
-    graph, count = Graph(), bands_for(max(rows.length, columns.length), threads())
+    graph, thread_count = Graph(), threads()
+    # Where each of a few threads is a worker with tiles of its own, bands would add only tasks and messages.
+    whole = len(set(holder.values()) - {""}) == thread_count <= _FEW_WORKERS and block.nbytes <= _SMALL_BLOCK
+    count = 1 if whole else bands_for(max(rows.length, columns.length), thread_count)
     (down, row_place), (across, column_place) = (_bands(tiling, count) for tiling in (rows, columns))
     pieces = share_rows(graph, block, across)
     groups: dict[tuple[int, int, str], list[list[Any]]] = {}

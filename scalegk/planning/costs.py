@@ -11,6 +11,7 @@ from scalegk.genotypes.source import BLOCK_CALLS
 from scalegk.inference.methods import STORED_DRAWS
 from scalegk.inference.sampling import BATCH, FIRST_DRAWS
 from scalegk.linalg.cholesky import GROUP
+from scalegk.linalg.guide import GUIDE_COLUMNS
 from scalegk.linalg.operators import WIDEST
 from scalegk.linalg.solvers.iterative import PROBES
 from scalegk.linalg.tiled import bands_for
@@ -128,14 +129,14 @@ class Cost:
         job, layout, capacity = self.job, self.layout, self.capacity
         n, m, records = job.samples, job.markers, job.records
         products = m * (n * n * bool(self._stored) + 2 * n * job.candidates * job.kernels * (1 + bool(job.scored)))
-        work = (n + job.candidates) * m / _CALLS_READ + products / (
-            _POPCOUNT_OPERATIONS if job.bytes_per_call < 1 and job.by_popcount else _FLOPS
-        )
+        rate = _POPCOUNT_OPERATIONS if job.counted else _FLOPS * (1 + layout.single)
+        work = (n + job.candidates) * m / _CALLS_READ + products / rate
         free = job.linear if layout.matrix_free else 0
         flops = self._column_passes * 2 * n * n * self._stored
         looked_up = 2 * n * m * free * (self._column_passes + 6 * self._passes)
         if layout.solver == "cholesky":
-            flops += records**3 * (job.evaluations + (0 if job.evaluations else max(job.fits, job.scored) / 3))
+            thirds = job.evaluations * (2 if job.plain else 3) or max(job.fits, job.scored) * (1 + (not job.candidates))
+            flops += records**3 * thirds / 3 + 50 * GUIDE_COLUMNS * n * n * job.evaluations * job.plain
         elif layout.solver == "spectral":
             flops += (
                 _EIGH_FLOPS * records**3 * job.fits * job.trials / job.sharing * capacity.threads / self._threads_each
@@ -145,7 +146,9 @@ class Cost:
         if layout.reliability == "estimated":
             looked_up += job.scored * _DRAWS * (n + job.candidates) * m * (job.linear + 8 * (job.kernels - job.linear))
         elif layout.reliability == "exact" and layout.solver != "cg":
-            flops += job.scored * job.targets * records**2
+            # A sample's own record gives its reliability with no solve.
+            own = records if job.traits == 1 and job.components == job.kernels and not job.candidates else 0
+            flops += job.scored * max(job.targets - own, 0) * records**2
         work += flops / _FLOPS + looked_up / _LOOKED_UP + self._passes * 2 * self._kernel_bytes / _BYTES_STREAMED
         work += self._method.seconds
         moved = (self.disk_bytes + self.output_bytes) / _BYTES_WRITTEN + (
@@ -208,7 +211,8 @@ class Cost:
         if self.layout.solver != "cholesky":
             return 0
         panels = 8 * job.records * tile * min(self._tiles, 3 + self.capacity.threads)
-        return (self._triangle_bytes(job.records) * (2 if job.evaluations else 1) + panels) * self.layout.width
+        inverted = job.evaluations or (job.scored and not job.candidates)
+        return (self._triangle_bytes(job.records) * (2 if inverted else 1) + panels) * self.layout.width
 
     @property
     def _panel_bytes(self) -> float:
@@ -244,6 +248,7 @@ class Cost:
         """The widest block of vectors."""
         job, layout = self.job, self.layout
         probes = PROBES * (2 if layout.reliability == "exact" else 1) if layout.solver == "cg" else 0
+        probes += GUIDE_COLUMNS * (layout.solver == "cholesky" and job.plain)
         draws = {"estimated": BATCH * layout.batches, "from draws": STORED_DRAWS * job.traits}.get(
             layout.reliability, 0
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from scalegk.inference.methods import Method, Reml
 
-_EVALUATIONS = 7  # in a run of REML
+_EVALUATIONS, _GUIDED_EVALUATIONS = 7, 2  # in a run of REML, and in one of a plain model
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Job:
     distances: int = 0
     open_kernels: bool = False
     by_popcount: bool = True
+    bears_rounding: bool = False
     drawn: bool = True
     held_bytes: int = 0
     written: bool = False
@@ -41,6 +42,7 @@ class Job:
     fits: int = 0
     trials: int = 1
     sharing: int = 1
+    folds: bool = False
     left_out: bool = False
     scored: int = 0
     candidates: int = 0
@@ -51,7 +53,12 @@ class Job:
     @property
     def evaluations(self) -> int:
         """Of the likelihood, in all."""
-        return _EVALUATIONS * self.fits * self.trials
+        return (_GUIDED_EVALUATIONS if self.plain else _EVALUATIONS) * self.fits * self.trials
+
+    @property
+    def counted(self) -> bool:
+        """Whether popcounts give all products of genotypes."""
+        return self.bytes_per_call < 1 and self.by_popcount
 
     @property
     def targets(self) -> int:
@@ -63,7 +70,8 @@ class Layout:
     """How a job runs. Each of `genotypes`, `kernels` and `factor` is held in "memory" or on "disk".
 
     `saved` says that kernels are written to the work directory even if they are held in memory, and `width`
-    how many fits share each pass. `batches` of simulations for reliabilities share a solve.
+    how many fits share each pass. `batches` of simulations for reliabilities share a solve. With `single`, the
+    products of genotypes that go through BLAS are float32, and are summed in float64.
     """
 
     solver: str
@@ -76,3 +84,4 @@ class Layout:
     width: int = 1
     reliability: str = "none"
     batches: int = 1
+    single: bool = False

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from scalegk.linalg.contract import Solver
 from scalegk.linalg.operators import Covariance
 from scalegk.linalg.solvers import CholeskySolver, IterativeSolver, SpectralSolver
@@ -11,6 +13,7 @@ from scalegk.runtime.resources import Capacity
 from scalegk.runtime.shelf import Shelf
 from scalegk.runtime.tiling import Tiling
 
+SINGLE = "float64, with float32 products of dosages"
 _THREADED_EIGH = 1024  # rows from which threads pay
 
 
@@ -71,7 +74,8 @@ class Plan:
         job, layout = cost.job, cost.layout
         tiled = (job.records or job.distances) and not (layout.matrix_free and job.linear == job.kernels)
         return cls(
-            job.samples, job.markers, layout.solver, layout.tile, "float64", layout.reliability, layout.genotypes,
+            job.samples, job.markers, layout.solver, layout.tile, SINGLE if layout.single else "float64",
+            layout.reliability, layout.genotypes,
             layout.kernels if tiled else "none", layout.factor if layout.solver == "cholesky" else "none",
             layout.matrix_free, layout.width, layout.batches, cost.local_bytes, cost.worker_bytes,
             cost.disk_bytes, cost.output_bytes,
@@ -81,6 +85,11 @@ class Plan:
     @property
     def tiling(self) -> Tiling:
         return Tiling.regular(self.samples, self.tile_size)
+
+    @property
+    def product_type(self) -> type:
+        """Of the products of genotypes that go through BLAS."""
+        return np.float32 if self.precision == SINGLE else np.float64
 
     def make_solver(self, shelf: Shelf, covariance: Covariance, fixed: FixedSpace) -> Solver:
         """`shelf` is where a factor goes."""

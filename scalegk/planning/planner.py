@@ -22,6 +22,9 @@ _MOST_FITS = 32  # that share a pass
 _FEW_TILES = 128  # beyond this many a side, tiles grow instead
 _ALWAYS_SPECTRAL = 1024  # up to here overheads decide, and the spectral solver has fewer tasks
 _PATIENCE = 600  # seconds that an exact answer may take, whatever a stochastic one would
+_FOLD_PATIENCE = 3  # the same for one fold, whose variances are only a means to its predictions
+_FEW_SHARING = 4  # fits by Cholesky that cost about as much as one eigendecomposition
+_FEW_PRODUCTS = 1e11  # samples² × markers, which take about a second in float64
 _WORKER_SHARE = 0.7  # of its limit, beyond which a Dask worker spills and then pauses
 
 
@@ -39,7 +42,7 @@ class Wishes:
 
 
 def make_plan(job: Job, capacity: Capacity, wishes: Wishes) -> Plan:
-    """An exact solver, unless it does not fit, or would take over ten minutes and twice as long as CG."""
+    """An exact solver, unless it does not fit, or would try the user's patience and take twice as long as CG."""
     _check(job, wishes)
     tried: list[Cost] = []
     best: dict[str, Cost] = {}
@@ -57,7 +60,8 @@ def make_plan(job: Job, capacity: Capacity, wishes: Wishes) -> Plan:
     if not best:
         raise _refusal(min(tried, key=_shortfall), wishes)
     chosen = next(iter(best.values()))
-    if "cg" in best and chosen.seconds > max(_PATIENCE, 2 * best["cg"].seconds):
+    patience = min(_PATIENCE, _FOLD_PATIENCE * max(job.fits, 10)) if job.folds else _PATIENCE
+    if "cg" in best and chosen.seconds > max(patience, 2 * best["cg"].seconds):
         chosen = best["cg"]
     return Plan.of(chosen, wishes.seed)
 
@@ -91,8 +95,7 @@ def _solvers(job: Job, requested: str) -> list[str]:
         return ["none"]
     if requested != "auto" or not isinstance(job.method, Reml):
         return [requested if isinstance(job.method, Reml) else job.method.name]
-    # An eigendecomposition costs about as much as one REML fit by Cholesky, and serves all with its records.
-    if job.plain and job.fits * job.trials and (job.records <= _ALWAYS_SPECTRAL or job.sharing > 1):
+    if job.plain and job.fits * job.trials and (job.records <= _ALWAYS_SPECTRAL or job.sharing > _FEW_SHARING):
         return ["spectral", "cholesky", "cg"]
     return ["cholesky", "cg"]
 
@@ -117,6 +120,8 @@ def _costs(job: Job, capacity: Capacity, wishes: Wishes, solver: str, matrix_fre
     start = Layout(
         solver, sizes[0], matrix_free=matrix_free, saved=wishes.work_dir and bool(job.records or job.written)
     )
+    if job.bears_rounding and not job.counted and job.samples**2 * job.markers > _FEW_PRODUCTS:
+        start = replace(start, single=not matrix_free or job.linear < job.kernels)
     groups = [sizes[:1], sizes[1:]] if wishes.found_tile else [sizes[:3], sizes[3:]]
     for tiles in groups:
         for genotypes, kernels, factor in places:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scalegk.linalg.operators import Mapped
+from scalegk.linalg.operators import Mapped, WeightedSum
 from scalegk.linalg.records import RecordMap
 from scalegk.linalg.tiled import TiledMatrix
 from scalegk.runtime.graph import Graph
@@ -18,4 +18,4 @@ def tiled(matrix, tile_size):
 
 def operator(matrix, tile_size):
     kernel = tiled(matrix, tile_size)
-    return Mapped(kernel, RecordMap(np.arange(len(matrix)), kernel.columns))
+    return WeightedSum([(1.0, Mapped(kernel, RecordMap(np.arange(len(matrix)), kernel.columns)))], kernel.rows)

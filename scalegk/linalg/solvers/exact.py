@@ -1,18 +1,22 @@
 """What the exact solvers share: P = V⁻¹ − V⁻¹F(F'V⁻¹F)⁻¹F'V⁻¹, from any exact V⁻¹."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar, Protocol
 
 import numpy as np
 
 from scalegk.errors import NotPositiveDefiniteError
 from scalegk.linalg import lapack
-from scalegk.linalg.contract import TIGHT, Estimate, Likelihood, terms_by_solves
+from scalegk.linalg.contract import TIGHT, Estimate, Guide, Likelihood, terms_by_solves
 from scalegk.linalg.operators import Covariance
 from scalegk.linalg.records import CrossCovariance
 from scalegk.linalg.span import FixedSpace
+from scalegk.runtime.graph import Handle
 from scalegk.runtime.journal import Journal
 from scalegk.variables import Floats
+
+FAINT = 1e-4  # of the residual variance: a smaller part of V is not found by taking the residual from V
 
 
 class Inverse(Protocol):
@@ -25,7 +29,10 @@ class Inverse(Protocol):
     def traces(self) -> Floats:
         """tr(V⁻¹V_k) for each term."""
 
-    def quadratic_forms(self, cross: CrossCovariance) -> Floats: ...
+    def diagonal(self) -> Floats: ...
+
+    def quadratic_forms(self, blocks: Sequence[Sequence[Handle]]) -> Floats:
+        """c'V⁻¹c for each column c of `blocks`, each of which is a column of tiles."""
 
 
 class ExactSolver(ABC):
@@ -42,11 +49,15 @@ class ExactSolver(ABC):
         # BLUP wants the factor that REML ended on. The old one goes before the next is made.
         if variances.tobytes() not in self._last:
             self._last.clear()
-            self._last[variances.tobytes()] = _Projection(self.covariance, self.invert(variances), self._basis)
+            inverse = self.invert(variances)
+            self._last[variances.tobytes()] = _Projection(self.covariance, variances, inverse, self._basis)
         return self._last[variances.tobytes()]
 
     def likelihood(self, y: Floats, journal: Journal | None = None) -> Likelihood:
         return lambda variances: terms_by_solves(self.covariance, self.project(variances), y)
+
+    def guide(self, y: Floats) -> Guide | None:
+        return None
 
     def refined(self) -> "ExactSolver":
         return self
@@ -55,8 +66,8 @@ class ExactSolver(ABC):
 class _Projection:
     """P = V⁻¹ − BB', where B = V⁻¹F·R'⁻¹ and RR' = F'V⁻¹F. The solve for B goes along with the first other one."""
 
-    def __init__(self, covariance: Covariance, inverse: Inverse, basis: Floats) -> None:
-        self.covariance, self.inverse, self._waiting = covariance, inverse, basis
+    def __init__(self, covariance: Covariance, variances: Floats, inverse: Inverse, basis: Floats) -> None:
+        self.covariance, self.variances, self.inverse, self._waiting = covariance, variances, inverse, basis
         self._removed, self._logdet = basis, 0.0
 
     def apply(self, block: Floats, tolerance: float = TIGHT) -> Floats:
@@ -66,7 +77,7 @@ class _Projection:
             root, failed = lapack.cholesky(basis.T @ solved[:, :columns])
             if failed is not None:
                 raise NotPositiveDefiniteError("The covariance matrix is singular along the fixed effects.")
-            self._removed = lapack.solve_lower(root, solved[:, :columns], True, True)
+            self._removed = lapack.solve_lower(root, solved[:, :columns].copy(), True, True)
             self._logdet = 2 * float(np.log(root.diagonal()).sum())
         return solved[:, columns:] - self._removed @ (self._removed.T @ block)
 
@@ -88,4 +99,21 @@ class _Projection:
     def quadratic_forms(self, cross: CrossCovariance) -> Floats:
         removed = self._complete()
         inside = np.square(cross.matmul(removed)).sum(axis=1) if removed.size else 0
-        return self.inverse.quadratic_forms(cross) - inside
+        forms = self._forms_of_recorded(cross)
+        others = np.isnan(forms)
+        chosen = [np.flatnonzero(others[at]) for at in cross.targets.slices]
+        if blocks := [cross.column_block(t, places) for t, places in enumerate(chosen) if len(places)]:
+            forms[others] = self.inverse.quadratic_forms(blocks)
+        return forms - inside
+
+    def _forms_of_recorded(self, cross: CrossCovariance) -> Floats:
+        """c'V⁻¹c for the targets that need no solve, and NaN for the others.
+
+        For c = (V − σ²ₑI)·e_r, a column of V without its residual, it is V_rr − 2σ²ₑ + σ⁴ₑ·(V⁻¹)_rr.
+        """
+        forms, residual = np.full(cross.targets.length, np.nan), self.variances[-1]
+        genetic = self.variances[:-1] @ self.covariance.diagonals[:-1]
+        if cross.scale is not None and (clear := genetic > FAINT * residual).any():
+            found = (genetic - residual + residual**2 * self.inverse.diagonal()) / cross.scale**2
+            forms[cross.records.sample[clear]] = found[clear]
+        return forms

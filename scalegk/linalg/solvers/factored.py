@@ -1,14 +1,14 @@
 """The exact solver for any number of kernels: one tiled Cholesky factorisation for each set of variances."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from scalegk.linalg.cholesky import Factor, cholesky
+from scalegk.linalg.contract import Guide
+from scalegk.linalg.guide import LanczosGuide
 from scalegk.linalg.operators import Covariance
-from scalegk.linalg.records import CrossCovariance
-from scalegk.linalg.solvers.exact import ExactSolver
+from scalegk.linalg.solvers.exact import FAINT, ExactSolver
 from scalegk.linalg.span import FixedSpace
 from scalegk.runtime.graph import Handle, inline
 from scalegk.runtime.shelf import Shelf
@@ -22,13 +22,17 @@ class CholeskySolver(ExactSolver):
         self.shelf = shelf or Shelf()
 
     def invert(self, variances: Floats) -> "_Inverse":
-        return _Inverse(self.covariance, cholesky(self.covariance.at(variances), self.covariance.labels, self.shelf))
+        factor = cholesky(self.covariance.at(variances), self.covariance.labels, self.shelf)
+        return _Inverse(self.covariance, variances, factor)
+
+    def guide(self, y: Floats) -> Guide | None:
+        return LanczosGuide(self.covariance.terms[0], self.fixed, y) if len(self.covariance.terms) == 2 else None
 
 
-@dataclass(frozen=True, eq=False)
 class _Inverse:
-    covariance: Covariance
-    factor: Factor
+    def __init__(self, covariance: Covariance, variances: Floats, factor: Factor) -> None:
+        self.covariance, self.variances, self.factor = covariance, variances, factor
+        self._diagonal: Floats | None = None
 
     def solve(self, block: Floats) -> Floats:
         return self.factor.solve(block)
@@ -36,15 +40,26 @@ class _Inverse:
     def logdet(self) -> float:
         return self.factor.logdet()
 
+    def diagonal(self) -> Floats:
+        if self._diagonal is None:
+            self._diagonal = self.factor.inverse_diagonal()
+        return self._diagonal
+
     def traces(self) -> Floats:
+        (first, *others, residual), diagonals = self.variances, self.covariance.diagonals
+        if not others and first * diagonals[0].mean() > FAINT * residual:
+            # tr(V⁻¹V) = n gives the kernel's trace from the residual's, which needs half the work of the inverse.
+            trace = self.diagonal().sum()
+            return np.array([(diagonals.shape[1] - residual * trace) / first, trace])
+
         def summary(i: int, j: int, inverse: Handle) -> Handle:
             terms = [term.tile(i, j) for term in self.covariance.terms]
             return inline(_inner_products, inverse, terms, 1 if i == j else 2)
 
         return self.factor.reduce_inverse(summary)
 
-    def quadratic_forms(self, cross: CrossCovariance) -> Floats:
-        return self.factor.quadratic_forms([cross.column_block(t) for t in range(len(cross.targets))])
+    def quadratic_forms(self, blocks: Sequence[Sequence[Handle]]) -> Floats:
+        return self.factor.quadratic_forms(blocks)
 
 
 def _inner_products(inverse: Floats, tiles: Sequence[Floats | None], copies: int) -> Floats:

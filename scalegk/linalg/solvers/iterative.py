@@ -16,7 +16,7 @@ import numpy as np
 from scalegk.errors import ConvergenceError
 from scalegk.linalg.cg import Solution, column_dots, conjugate_gradient
 from scalegk.linalg.contract import TIGHT, Estimate, Likelihood, terms_by_solves
-from scalegk.linalg.lanczos import LanczosLikelihood
+from scalegk.linalg.lanczos import LanczosLikelihood, random_signs
 from scalegk.linalg.operators import WIDEST, Covariance
 from scalegk.linalg.preconditioner import Subspace
 from scalegk.linalg.records import CrossCovariance
@@ -57,6 +57,9 @@ class IterativeSolver:
             return LanczosLikelihood(covariance.terms[0], self.fixed, y, self.signs(), journal)
         return lambda variances: terms_by_solves(covariance, _Projection(self, variances, with_probes=True), y)
 
+    def guide(self, y: Floats) -> None:
+        return None
+
     def refined(self) -> "IterativeSolver":
         if self.probes >= _MOST_PROBES:
             raise ConvergenceError(
@@ -65,8 +68,7 @@ class IterativeSolver:
         return IterativeSolver(self.covariance, self.fixed, self.seed, 2 * self.probes)
 
     def signs(self) -> Floats:
-        shape = (self.probes, self.covariance.tiling.length)
-        return np.ascontiguousarray(np.where(np.random.default_rng([self.seed, 1]).random(shape).T < 0.5, -1.0, 1.0))
+        return random_signs(self.covariance.tiling.length, self.probes, self.seed)
 
 
 class _Projection:

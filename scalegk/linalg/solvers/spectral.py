@@ -12,7 +12,6 @@ from threadpoolctl import threadpool_limits
 
 from scalegk.errors import NotPositiveDefiniteError
 from scalegk.linalg.operators import Covariance
-from scalegk.linalg.records import CrossCovariance
 from scalegk.linalg.solvers.exact import ExactSolver
 from scalegk.linalg.span import FixedSpace
 from scalegk.runtime.graph import Graph, Handle, run
@@ -55,9 +54,11 @@ class _Inverse:
     def traces(self) -> Floats:
         return np.array([self.weights @ self.values, self.weights.sum()])
 
-    def quadratic_forms(self, cross: CrossCovariance) -> Floats:
+    def diagonal(self) -> Floats:
+        return run(_diagonal, self.vectors, self.weights)
+
+    def quadratic_forms(self, blocks: Sequence[Sequence[Handle]]) -> Floats:
         graph = Graph()
-        blocks = [cross.column_block(target) for target in range(len(cross.targets))]
         keys = [graph.add(_quadratic_forms, self.vectors, self.weights, block) for block in blocks]
         return np.concatenate(graph.compute(keys, "Reliabilities"))
 
@@ -74,6 +75,10 @@ def _decompose(tiles: Sequence[Floats], tiling: Tiling, threads: int) -> list[Ha
 
 def _apply(vectors: Floats, weights: Floats, block: Floats) -> Floats:
     return vectors @ (weights[:, None] * (vectors.T @ block))
+
+
+def _diagonal(vectors: Floats, weights: Floats) -> Floats:
+    return np.einsum("ij,ij,j->i", vectors, vectors, weights)
 
 
 def _quadratic_forms(vectors: Floats, weights: Floats, tiles: Sequence[Floats]) -> Floats:

@@ -1,0 +1,150 @@
+"""Time one part of scalegk inside a process, beside its baseline, and print the seconds as JSON.
+
+Usage: python parts.py PART GENOTYPES.bed [ARGUMENT]...
+
+Each part checks its own answer. Unlike the other benchmarks, these reach below the public API.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import dask
+import numpy as np
+from scipy.linalg import cho_factor
+
+import scalegk as sk
+from scalegk.api.formula import Formula
+from scalegk.api.setting import Setting
+from scalegk.api.training import Request
+from scalegk.cli.cluster import Cluster
+from scalegk.genotypes.calls import PackedCalls
+from scalegk.genotypes.products import count_pairs
+from scalegk.kernels.matrices import Unstored
+from scalegk.linalg.cholesky import cholesky
+from scalegk.linalg.operators import Covariance, Identity, Mapped
+from scalegk.linalg.records import RecordMap
+from scalegk.linalg.solvers import IterativeSolver
+from scalegk.linalg.span import FixedSpace
+from scalegk.planning.planner import Wishes
+
+LAPACK_ROWS = 14_000  # enough for its full rate: the threaded OpenBLAS in SciPy crashes on much more
+Seconds = dict[str, float]
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+@contextmanager
+def opened(bed: Path, kernel: str, solver: str, workers: int = 0, **limits: Any) -> Iterator[tuple[Setting, Any]]:
+    """A fit's setting and its genotypes. Each worker has one thread."""
+    ds = sk.add_phenotypes(sk.open_genotypes(bed), bed.with_name("phenotypes.csv"))
+    runtime = sk.Runtime(temporary_dir=bed.parent, **limits)
+    with Cluster(workers, None, None, None, None).connect(workers), runtime.activate():
+        request = Request.of(ds, Formula(traits="trait", kernels=kernel))
+        with Setting.opened(request.subject, request.plan(Wishes(solver), runtime), runtime) as setting:
+            yield setting, setting.learn(request.source)
+
+
+def covariance_of(setting: Setting, learnt: Any) -> Covariance:
+    """Of the kernel, which is built here, and the identity."""
+    (kernel,) = setting.hold(learnt).built.values()
+    records = RecordMap(np.arange(kernel.rows.length), kernel.rows)
+    return Covariance([Mapped(kernel, records), Identity(kernel.rows)], learnt.cohort.ids)
+
+
+def unpacked(calls: PackedCalls, centre: Any) -> np.ndarray:
+    """(markers, samples) float32."""
+    return calls.recoded(lambda dosage, _: dosage - centre, slice(0, calls.markers)).astype(np.float32)
+
+
+def tile(bed: Path) -> Seconds:
+    """The product of one tile of samples with another, on one core."""
+    with opened(bed, "additive", "cholesky", tile_size=2048) as (_, learnt):
+        left, right = learnt.cohort.tiles[0], learnt.cohort.tiles[1 % len(learnt.cohort.tiles)]
+        count_pairs(*[left.take(np.arange(1))] * 2)  # loads the compiled loop
+        ours, counts = timed(lambda: count_pairs(left, right))
+        a, b = unpacked(left, 1), unpacked(right, 1)
+        theirs, product = timed(lambda: a.T @ b)
+    found = np.block([list(row) for row in counts[:, :, 0] - 2 * counts[:, :, 1]])
+    np.testing.assert_array_equal(found[: left.samples, : right.samples], product)
+    return {"popcount": ours, "sgemm": theirs}
+
+
+def kernels(bed: Path) -> Seconds:
+    """From the file to every tile of each kernel. Only the sums of the tiles are kept."""
+    ds, seconds, sums = sk.open_genotypes(bed), {}, []
+    eight = ["additive", "dominance", *(f"gaussian:h={h}" for h in (0.1, 0.25, 0.5, 1, 2.5, 5))]
+    with sk.Runtime().activate():
+        sk.kernel_matrix(ds.isel(samples=slice(64), variants=slice(64)), kernels=eight).compute()  # loads the loops
+        for name, specs in (("G alone", eight[:1]), ("eight kernels", eight)):
+            arrays = [array.data.to_delayed(False) for array in sk.kernel_matrix(ds, kernels=specs).values()]
+            lower = zip(*np.tril_indices(len(arrays[0])), strict=True)
+            tasks = [[dask.delayed(np.sum)(array[at]) for array in arrays] for at in lower]
+            seconds[name], (found,) = timed(lambda tasks=tasks: dask.compute(tasks))
+            sums.append(np.array(found)[:, 0])
+    np.testing.assert_allclose(*sums, atol=1e-8)
+    return seconds
+
+
+def factor(bed: Path, workers: str, memory: str | None = None) -> Seconds:
+    """Tiled Cholesky of V = K + I, for a Gaussian kernel K."""
+    with opened(bed, "gaussian", "cholesky", int(workers), memory=memory) as (setting, learnt):
+        matrix = covariance_of(setting, learnt).at(np.ones(2))
+        seconds, found = timed(lambda: cholesky(matrix, learnt.cohort.ids, setting.shelf(setting.plan.factor)))
+        b = np.random.default_rng(0).standard_normal((setting.plan.samples, 1))
+        x, norm = found.solve(b), matrix.matmul(np.ones(b.shape)).max()  # the ∞-norm, as all entries are positive
+        residual = np.abs(b - matrix.matmul(x)).max() / (norm * np.abs(x).max())
+    np.testing.assert_array_less(residual, 1e-15)
+    return {"factor": seconds}
+
+
+def lapack(bed: Path) -> Seconds:
+    """LAPACK's time for the same matrix, from its rate on the leading rows."""
+    ds = sk.open_genotypes(bed)
+    matrix = sk.kernel_matrix(ds.isel(samples=slice(LAPACK_ROWS)), kernel="gaussian").values
+    matrix[np.diag_indices(len(matrix))] += 1
+    seconds = timed(lambda: cho_factor(matrix.T, overwrite_a=True, check_finite=False))[0]
+    return {"factor": seconds * (ds.sizes["samples"] / len(matrix)) ** 3}
+
+
+def product(bed: Path) -> Seconds:
+    """G·block, as Z·(Z'·block), for 32 columns."""
+    with opened(bed, "additive", "cg") as (_, learnt):
+        cohort, (kernel,) = learnt.cohort, learnt.terms.kernels.values()
+        matrix = Unstored(kernel, learnt.markers, cohort, cohort)
+        block = np.random.default_rng(0).standard_normal((cohort.tiling.length, 32))
+        matrix.matmul(block[:, :1])  # loads the compiled loops
+        ours, found = timed(lambda: matrix.matmul(block))
+    z, block = np.empty((len(learnt.markers.mean), len(block)), np.float32), block.astype(np.float32)
+    for calls, at in zip(cohort.tiles, cohort.tiling.slices, strict=True):
+        z[:, at] = unpacked(calls, learnt.markers.mean[:, None])
+    # BLAS may prefer the vectors as columns or as rows, and has the better of the two.
+    theirs, expected = timed(lambda: z.T @ (z @ block))
+    theirs = min(theirs, timed(lambda: block.T @ z.T @ z)[0])
+    np.testing.assert_allclose(found, expected * kernel.multiplier, atol=1e-3 * np.abs(found).max())
+    return {"matrix-free": ours, "sgemm": theirs}
+
+
+def workers(bed: Path, count: str) -> Seconds:
+    """Building a Gaussian kernel, and then conjugate gradient with 64 vectors, on worker processes."""
+    with opened(bed, "gaussian", "cg", int(count)) as (setting, learnt):
+        build, covariance = timed(lambda: covariance_of(setting, learnt))
+        solver = IterativeSolver(covariance, FixedSpace(setting.plan.samples, []), 0)
+        block, variances = solver.signs(), np.ones(2)
+        solve, x = timed(lambda: solver.project(variances).apply(block, 1e-4))
+        np.testing.assert_allclose(covariance.at(variances).matmul(x), block, atol=1e-2)
+    return {"build": build, "CG": solve}
+
+
+PARTS = {part.__name__: part for part in (tile, kernels, factor, lapack, product, workers)}
+
+if __name__ == "__main__":
+    print(json.dumps(PARTS[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])))
