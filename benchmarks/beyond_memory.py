@@ -2,16 +2,18 @@
 
 gaussian   REML with predictions, then 5-fold cross-validation, on 60,000 × 20,000 with the kernel on disk
 linear     matrix-free GBLUP with REML on 200,000 × 20,000
+cholesky   one factorisation of n = 30,000 on disk under 2 GB, beside LAPACK in memory
 """
 
 import argparse
+import json
 import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
-from harness import SCALEGK, describe_machine, measure, simulated
+from harness import PARTS, SCALEGK, describe_machine, measure, simulated
 
 HERITABILITY = 0.5
 CASES = {"gaussian": (60_000, "gaussian", ["fit", "cv"]), "linear": (200_000, "additive", ["fit"])}
@@ -33,14 +35,16 @@ class DiskWatch:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("case", choices=CASES)
+    parser.add_argument("case", choices=[*CASES, "cholesky"])
     parser.add_argument("--samples", type=int)
     parser.add_argument("--variants", type=int, default=20_000)
-    parser.add_argument("--memory", default="4GB")
+    parser.add_argument("--memory")
     parser.add_argument("--data", type=Path, help="Keep the simulated cohort here, for further runs.")
     parser.add_argument("--only", choices=["fit", "cv"], help="Run one of the commands.")
     options = parser.parse_args()
-    samples, kernel, commands = CASES[options.case]
+    if options.case == "cholesky":
+        return factor_on_disk(options.samples or 30_000, options.memory or "2GB")
+    (samples, kernel, commands), options.memory = CASES[options.case], options.memory or "4GB"
     samples = options.samples or samples
     print(f"{samples:,} × {options.variants:,}, --memory {options.memory}, two workers, on {describe_machine()}")
     with tempfile.TemporaryDirectory() as scratch:
@@ -60,6 +64,17 @@ def main() -> None:
             )
             if name == "fit":
                 compare_with_truth(folder / "fit", data)
+
+
+def factor_on_disk(samples: int, memory: str) -> None:
+    print(f"n = {samples:,}, --memory {memory}, two workers, on {describe_machine()}")
+    with tempfile.TemporaryDirectory() as scratch:
+        data = simulated(Path(scratch) / "data", "--samples", samples, "--variants", 2000, "--format", "bed")
+        tiled = measure([*PARTS, "factor", data / "genotypes.bed", 2, memory])
+        lapack = measure([*PARTS, "lapack", data / "genotypes.bed"])
+    ours, theirs = (json.loads(run.output)["factor"] for run in (tiled, lapack))
+    print(f"{ours:.0f} s and {samples**3 / 3e9 / ours:.0f} Gflop/s, with a peak of {tiled.memory / 1e9:.2f} GB")
+    print(f"{theirs / ours:.0%} of LAPACK's rate (target 60%)")
 
 
 def compare_with_truth(out: Path, data: Path) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from arviz_stats.base import array_stats
-from harness import ENVIRONMENT, SCALEGK, describe_machine, measure
+from harness import ENVIRONMENT, PEERS, SCALEGK, describe_machine, measure
 
 import scalegk as sk
 
@@ -59,7 +59,7 @@ def main() -> None:
             draws = sk.open_model(folder / "out")["draws"].values[0, :, 0, :2].T
             files = ["ETA_1_varU.dat", "varE.dat"][model != "RKHS" :]
             ours = report(f"{model}, scalegk", seconds, list(draws[-len(files) :]))
-            script = Path(__file__).with_name("bglr.R")
+            script = PEERS / "bglr.R"
             seconds = measure([arguments.rscript, script, model, folder, iterations, BURN_IN, THIN]).seconds
             theirs = report(f"{model}, BGLR", seconds, [np.loadtxt(folder / file)[BURN_IN // THIN :] for file in files])
             print(f"{model}: {ours / theirs:.1f}× BGLR's effective samples a second")

@@ -4,13 +4,27 @@ given <- commandArgs(TRUE)
 y <- read.csv(given[3])$trait
 input <- given[-(1:3)]
 
-open_bed <- function() gaston::read.bed.matrix(sub(".bed$", "", input), verbose = FALSE)
-is_bed <- endsWith(input[1], ".bed")
-dosages <- function() if (is_bed) gaston::as.matrix(open_bed()) else as.matrix(read.csv(input, row.names = 1))
+open_genotypes <- function() {
+  if (endsWith(input, ".bed")) return(gaston::read.bed.matrix(sub(".bed$", "", input), verbose = FALSE))
+  gaston::as.bed.matrix(as.matrix(read.csv(input, row.names = 1)))
+}
+
+# G by BLAS, in blocks of markers. rrBLUP's own A.mat holds several dense copies of the genotypes.
+relationships <- function() {
+  x <- if (endsWith(input, ".bed")) open_genotypes() else as.matrix(read.csv(input, row.names = 1))
+  total <- divisor <- 0
+  for (block in split(seq_len(ncol(x)), seq_len(ncol(x)) %/% 4096)) {
+    z <- if (is.matrix(x)) x[, block] else gaston::as.matrix(x[, block])
+    means <- colMeans(z)
+    total <- total + tcrossprod(z - rep(means, each = nrow(z)))
+    divisor <- divisor + sum(means * (1 - means / 2))
+  }
+  unname(total) / divisor
+}
 
 fits <- list(
   gaston = function() {
-    x <- if (is_bed) open_bed() else gaston::as.bed.matrix(dosages())
+    x <- open_genotypes()
     x@mu <- 2 * x@p  # one scale for all markers gives VanRaden's first matrix
     x@sigma <- rep(sqrt(mean(2 * x@p * (1 - x@p))), ncol(x))
     gaston::standardize(x) <- "mu_sigma"
@@ -19,13 +33,11 @@ fits <- list(
     list(c(fit$tau, fit$sigma2), fit$BLUP_omega)
   },
   rrBLUP = function() {
-    fit <- rrBLUP::mixed.solve(y, K = rrBLUP::A.mat(dosages() - 1, min.MAF = 0))
+    fit <- rrBLUP::mixed.solve(y, K = relationships())
     list(c(fit$Vu, fit$Ve), fit$u)
   },
   BGLR = function() {
-    z <- scale(dosages(), scale = FALSE)
-    p <- attr(z, "scaled:center") / 2
-    term <- list(K = tcrossprod(z) / sum(2 * p * (1 - p)), model = "RKHS")
+    term <- list(K = relationships(), model = "RKHS")
     set.seed(1)
     fit <- BGLR::BGLR(y, ETA = list(term), verbose = FALSE, saveAt = paste0(given[2], "/"))
     list(c(fit$ETA[[1]]$varU, fit$varE), fit$ETA[[1]]$u)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # gemma.sh GENOTYPES.bed PHENOTYPES.csv OUT: G, and then the null model of a scan of one marker, which is REML.
 set -euo pipefail
-tail -n +2 "$2" | cut -d, -f2 >"$3/trait"
+awk -F, 'NR == 1 {for (k = 1; k <= NF; k++) if ($k == "trait") column = k; next} {print $column}' "$2" >"$3/trait"
 awk '{print $2; exit}' "${1%.bed}.bim" >"$3/marker"
 common=(-bfile "${1%.bed}" -p "$3/trait" -maf 0 -outdir "$3" -silence)
 gemma "${common[@]}" -gk 1 -o kernel

@@ -123,7 +123,7 @@ def _open(
 
 
 def _located(ds: xr.Dataset, place: Place, ploidy: int | None) -> xr.Dataset:
-    if ploidy is not None and layout.call_array(ds := ds.assign_attrs({PLOIDY: ploidy}))[1] != ploidy:
+    if ploidy is not None and layout.call_array(ds := ds.assign_attrs({PLOIDY: ploidy}), lazy=False)[1] != ploidy:
         raise InputError(f"The calls in {place} have ploidy {ds.sizes['ploidy']}, not {ploidy}.")
     ds = ds.assign_attrs({LOCATION: place.shown})
     ds.encoding[_PLACE] = place  # with any credentials, which attributes must not hold
@@ -154,7 +154,7 @@ def location_of(ds: xr.Dataset) -> str:
 def source_of(ds: xr.Dataset) -> Source:
     ids = layout.sample_ids(ds)
     vcz.refuse_misread(ds)
-    calls, ploidy = layout.call_array(ds)
+    calls, ploidy = layout.call_array(ds, lazy=False)
     variants = Variants(*layout.variant_labels(ds))
     _check_workers_see(ds, calls)
     file = plink.untouched_file(ds, calls)

@@ -5,7 +5,6 @@ from operator import call, getitem
 from pathlib import Path
 from typing import Any, overload
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
@@ -27,7 +26,7 @@ from scalegk.kernels.terms import KernelTerms
 from scalegk.planning.plan import Plan, size_text
 from scalegk.planning.planner import Wishes, check_seed
 from scalegk.runtime import preflight
-from scalegk.runtime.graph import Graph, inline
+from scalegk.runtime.graph import Graph, dask_array, inline
 from scalegk.runtime.places import Place, is_url
 from scalegk.runtime.resources import Capacity, Runtime, free_disk
 from scalegk.runtime.shelf import Shelf
@@ -90,12 +89,12 @@ def _fitted(terms: KernelTerms, census: Census, product_type: type) -> FittedKer
     return FittedKernels(list(kernels), census.markers, product_type)
 
 
-def _mirrored(graph: Graph, tiling: Tiling, lower: dict[tuple[int, int], Any]) -> da.Array:
+def _mirrored(graph: Graph, tiling: Tiling, lower: dict[tuple[int, int], Any]) -> Any:
     """The symmetric array whose tiles on and below the diagonal are made by the tasks `lower`."""
     name = f"kernel-{Graph().token}"
     tasks: dict[Any, Any] = {(name, i, j): task for (i, j), task in lower.items()}
     tasks |= {(name, j, i): inline(np.transpose, (name, i, j)) for i, j in lower if i != j}
-    return da.Array(graph.tasks | tasks, name, (tiling.sizes,) * 2, meta=np.empty((0, 0)))
+    return dask_array().Array(graph.tasks | tasks, name, (tiling.sizes,) * 2, meta=np.empty((0, 0)))
 
 
 def plan_kernel(

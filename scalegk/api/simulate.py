@@ -1,13 +1,12 @@
 """Simulated cohorts with known genetic values."""
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
 from scalegk.errors import InputError
 from scalegk.formats.layout import genotype_dataset
 from scalegk.genotypes.simulation import Architecture, Population
-from scalegk.runtime.graph import Graph
+from scalegk.runtime.graph import Graph, dask_array
 from scalegk.runtime.resources import Runtime
 from scalegk.variables import Floats
 
@@ -79,7 +78,7 @@ def _genotypes(population: Population) -> xr.Dataset:
     name = f"simulate-{Graph().token}"
     tasks = {(name, c, i, 0): (population.calls, c, i) for c, i in np.ndindex(len(chromosomes), len(chunks))}
     ds = genotype_dataset(
-        da.Array(tasks, name, (chromosomes.sizes, chunks.sizes, (2,)), meta=np.empty((0, 0, 0), np.int8)),
+        dask_array().Array(tasks, name, (chromosomes.sizes, chunks.sizes, (2,)), meta=np.empty((0, 0, 0), np.int8)),
         [f"S{k + 1}" for k in range(population.samples)],
         [f"snp{k + 1}" for k in range(population.variants)],
         np.repeat(np.arange(1, len(chromosomes) + 1).astype(str).astype(object), chromosomes.sizes),

@@ -142,6 +142,9 @@ class Validation:
                 advance()
         if unmixed := int(np.sum(~found["fold_mixed"])):
             log.warning("THE CHAINS OF %s HAVE NOT MIXED in %d folds. Give more iterations.", method.name, unmixed)
+        if training.setting.plan.solver == "cg" and (errors := np.nan_to_num(found["fold_variance_mc_error"])).any():
+            share = np.nanmax(errors.max(axis=-1) / np.nansum(found["fold_variance"], axis=-1).clip(min=1e-300))
+            log.info("The Monte Carlo error of a fold's variance is at most %.2g%% of their sum.", 100 * share)
         _warn_of_no_variance(list(records.traits), found["fold_variance"][..., : len(training.held.terms.kernels)])
         return found | {"components": components, "rows": np.isin(np.arange(self.labels.shape[2]), rows)}
 

@@ -190,8 +190,7 @@ def _read_rows(
 def _unmapped(values: Array, ids: Sequence[str], names: Sequence[str], alleles: Array | None = None) -> xr.Dataset:
     count = len(names)
     alleles = np.full((count, 2), "", object) if alleles is None else alleles
-    calls = layout.lazy_calls(values)
-    return layout.genotype_dataset(calls, ids, names, np.full(count, "0", object), np.zeros(count, np.int32), alleles)
+    return layout.genotype_dataset(values, ids, names, np.full(count, "0", object), np.zeros(count, np.int32), alleles)
 
 
 def _by_marker(values: Array, ids: list[str], labels: dict[str, list[str]], path: Path) -> xr.Dataset:
@@ -202,7 +201,7 @@ def _by_marker(values: Array, ids: list[str], labels: dict[str, list[str]], path
         ids = plink.sample_names(families, members, path) if all(members) else ids
     positions = layout.positions_in(labels.get("position", ["0"] * count), path.name)
     return layout.genotype_dataset(
-        layout.lazy_calls(values), ids, labels["name"], np.array(labels.get("contig", ["0"] * count), object),
+        values, ids, labels["name"], np.array(labels.get("contig", ["0"] * count), object),
         np.array(positions), np.array([labels.get(name, [""] * count) for name in alleles], object).T,
     )  # fmt: skip
 

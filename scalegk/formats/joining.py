@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from scalegk.errors import InputError, some
 from scalegk.formats import layout
+from scalegk.runtime.graph import dask_array
 from scalegk.variables import CODING, PLOIDY, ROWS_GUESSED
 
 
@@ -35,7 +35,7 @@ def joined(parts: Mapping[str, xr.Dataset]) -> xr.Dataset:
             if seen.setdefault(key, name) != name:
                 raise InputError(f"The variant {key[0] or key[1]!r} is in both {seen[key]} and {name}. Give each once.")
         calls = calls if np.array_equal(own, ids) else calls[:, pd.Index(own).get_indexer(ids)]
-        arrays.append(da.repeat(calls, 2, axis=2) if calls.shape[2:] == (1,) else calls)  # a haploid call counts twice
+        arrays.append(calls.repeat(2, axis=2) if calls.shape[2:] == (1,) else calls)  # a haploid call counts twice
 
     def column(name: str, absent: float) -> np.ndarray:
         return np.concatenate(
@@ -43,7 +43,7 @@ def joined(parts: Mapping[str, xr.Dataset]) -> xr.Dataset:
         )
 
     ds = layout.genotype_dataset(
-        da.concatenate(arrays), ids.tolist(), np.concatenate([names for names, _, _ in labels]).tolist(),
+        dask_array().concatenate(arrays), ids.tolist(), np.concatenate([names for names, _, _ in labels]).tolist(),
         np.concatenate([layout.contig_labels(ds) for ds in parts.values()]), column("variant_position", -9),
         layout.padded_alleles([row for _, _, alleles in labels for row in alleles.tolist()]),
     )  # fmt: skip

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+from dask.base import is_dask_collection
 
 from scalegk.errors import InputError, some
 from scalegk.formats.text import MISSING, may_be_thousands, number, tidy
+from scalegk.runtime.graph import dask_array
 from scalegk.variables import PLOIDY, VERSION, Array, Texts
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def genotype_dataset(
 
 
 def lazy_calls(calls: Array) -> Any:
-    return da.from_array(calls, (*CHUNKS.values(), -1)[: calls.ndim], name=False)
+    return dask_array().from_array(calls, (*CHUNKS.values(), -1)[: calls.ndim], name=False)
 
 
 def texts(values: Any) -> Texts:
@@ -75,8 +76,11 @@ def sample_ids(ds: xr.Dataset) -> Texts:
     return ids
 
 
-def call_array(ds: xr.Dataset) -> tuple[Any, int]:
-    """The calls as a Dask array, and their ploidy. ``call_dosage`` comes before ``call_genotype``."""
+def call_array(ds: xr.Dataset, lazy: bool = True) -> tuple[Any, int]:
+    """The calls and their ploidy. ``call_dosage`` comes before ``call_genotype``.
+
+    They are a Dask array or, unless they must be `lazy`, the NumPy array that the Dataset has.
+    """
     name = next((name for name in ("call_dosage", "call_genotype") if name in ds), None)
     if name is None:
         raise InputError(f"The Dataset has neither call_genotype nor call_dosage; it has {some(ds.variables, 12)}.")
@@ -86,11 +90,13 @@ def call_array(ds: xr.Dataset) -> tuple[Any, int]:
     if not ds[name].size:
         raise InputError(f"The genotypes are empty: {dict(ds[name].sizes)}.")
 
-    def lazy(variable: str) -> Any:
-        data = ds[variable].variable.transpose(*dimensions).data
-        return data if isinstance(data, da.Array) else lazy_calls(data)
+    masked = name == "call_dosage" and "call_dosage_mask" in ds
 
-    array = lazy(name)
+    def data_of(variable: str) -> Any:
+        data = ds[variable].variable.transpose(*dimensions).data
+        return data if is_dask_collection(data) or not (lazy or masked) else lazy_calls(data)
+
+    array = data_of(name)
     ploidy = max(int(ds.attrs.get(PLOIDY, ds.sizes.get("ploidy", 2))) if name == "call_dosage" else array.shape[2], 2)
     # xarray decodes a store's fill value to NaN, even where that value is a real call.
     fill = ds[name].encoding.get("_FillValue")
@@ -99,8 +105,8 @@ def call_array(ds: xr.Dataset) -> tuple[Any, int]:
             f"xarray has read every {fill:g} in {name} as missing, because that is the store's fill value. "
             "Open the store with scalegk.open_genotypes, or with mask_and_scale=False."
         )
-    if name == "call_dosage" and "call_dosage_mask" in ds:
-        array = da.where(lazy("call_dosage_mask"), np.float32(np.nan), array)
+    if masked:
+        array = dask_array().where(data_of("call_dosage_mask"), np.float32(np.nan), array)
     return array, ploidy
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
 from scalegk.errors import InputError
 from scalegk.formats import layout, plink
 from scalegk.formats.text import open_text
+from scalegk.runtime.graph import dask_array
 from scalegk.runtime.tiling import Tiling
 from scalegk.variables import Array
 
@@ -63,7 +63,9 @@ def open_pgen(path: Path) -> xr.Dataset:
     name, rows = f"pgen-{uuid.uuid4().hex}", Tiling.regular(file.variants, max(_BLOCK_CALLS // file.samples, 1))
     chunks = (rows.sizes, (file.samples,), (2,))[: 3 - file.dosages]
     tasks = {(name, k, *[0] * (len(chunks) - 1)): (file, at) for k, at in enumerate(rows.slices)}
-    calls = da.Array(tasks, name, chunks, meta=np.empty((0,) * len(chunks), np.float32 if file.dosages else np.int8))
+    calls = dask_array().Array(
+        tasks, name, chunks, meta=np.empty((0,) * len(chunks), np.float32 if file.dosages else np.int8)
+    )
     ds = layout.genotype_dataset(
         calls,
         plink.sample_names(people[0], people[1], path),

@@ -8,8 +8,8 @@ import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -17,7 +17,7 @@ import xarray as xr
 from scalegk.errors import InputError
 from scalegk.formats import layout
 from scalegk.formats.text import open_text
-from scalegk.runtime.graph import Graph
+from scalegk.runtime.graph import Graph, dask_array
 from scalegk.runtime.progress import stage
 from scalegk.runtime.tiling import Tiling
 from scalegk.variables import Array
@@ -66,7 +66,7 @@ def open_bed(path: Path) -> xr.Dataset:
         for k, variants in enumerate(rows.slices)
         for i, samples in enumerate(columns.slices)
     }
-    calls = da.Array(tasks, name, (rows.sizes, columns.sizes, (2,)), meta=np.empty((0, 0, 0), np.int8))
+    calls = dask_array().Array(tasks, name, (rows.sizes, columns.sizes, (2,)), meta=np.empty((0, 0, 0), np.int8))
     ds = layout.genotype_dataset(
         calls, ids, bim[1], np.array(bim[0], object), positions, np.array([bim[5], bim[4]], object).T
     )
@@ -92,12 +92,12 @@ def with_families(ds: xr.Dataset, columns: Sequence[Sequence[str]]) -> xr.Datase
     )
 
 
-def untouched_file(ds: xr.Dataset, calls: da.Array) -> BedFile | None:
+def untouched_file(ds: xr.Dataset, calls: Any) -> BedFile | None:
     """The .bed behind `calls`, if they are still all of that file, in its order."""
     name, file = (
         ds["call_genotype"].encoding.get(_ENCODING_KEY, (None, None)) if "call_genotype" in ds else (None, None)
     )
-    return file if name == calls.name else None
+    return file if name == getattr(calls, "name", "") else None
 
 
 def _columns(path: Path, count: int) -> list[list[str]]:

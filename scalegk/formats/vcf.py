@@ -8,13 +8,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numcodecs
 import numpy as np
 import xarray as xr
 
 from scalegk.errors import InputError
 from scalegk.formats import layout
+from scalegk.runtime.graph import dask_array
 from scalegk.runtime.machine import available_memory
 from scalegk.runtime.progress import stage
 from scalegk.variables import PLOIDY, Array
@@ -124,7 +124,7 @@ def _lazy(blocks: list[tuple[bytes, tuple[int, ...]]], kind: type) -> Any:
     name, rest = f"vcf-{uuid.uuid4().hex}", max(shape[1:] for _, shape in blocks)
     tasks = {(name, k, *[0] * len(rest)): (_Block(*block, rest, kind),) for k, block in enumerate(blocks)}
     chunks = tuple(shape[0] for _, shape in blocks), *((size,) for size in rest)
-    return da.Array(tasks, name, chunks, meta=np.empty((0,) * len(chunks), kind))
+    return dask_array().Array(tasks, name, chunks, meta=np.empty((0,) * len(chunks), kind))
 
 
 @dataclass(frozen=True, eq=False)

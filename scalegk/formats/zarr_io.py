@@ -6,14 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numcodecs
 import numpy as np
 import xarray as xr
 import zarr
 
 from scalegk.errors import InputError
-from scalegk.runtime.graph import Graph
+from scalegk.runtime.graph import Graph, dask_array
 from scalegk.runtime.places import Place
 from scalegk.variables import Array
 
@@ -139,7 +138,9 @@ def open_dataset(path: Place, eager: frozenset[str]) -> xr.Dataset:
         if name in eager or not array.size or not array.ndim:
             data = chunks[...]
         else:
-            data = da.from_array(chunks, array.chunks, name=False, meta=np.empty((0,) * array.ndim, array.dtype))
+            data = dask_array().from_array(
+                chunks, array.chunks, name=False, meta=np.empty((0,) * array.ndim, array.dtype)
+            )
         # xarray stores booleans as bytes, and says so here.
         variables[name] = (
             notes.pop(_DIMENSIONS),

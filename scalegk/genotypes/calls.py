@@ -56,12 +56,10 @@ def centred(markers: Markers, coding: Coding) -> Recode:
     """The code of a call less its expectation; zero for a missing call."""
 
     def recode(dosage: Array, at: slice) -> Array:
-        if coding is Coding.HETEROZYGOSITY:
-            values = (dosage == 1) - markers.variance[at, None]
-        else:
-            values = dosage - markers.mean[at, None]
+        mean, variance = (own[at, None].astype(dosage.dtype) for own in (markers.mean, markers.variance))
+        values = (dosage == 1) - variance if coding is Coding.HETEROZYGOSITY else dosage - mean
         if coding is Coding.DEVIATION:
-            values = (dosage == 1) - markers.variance[at, None] - (1 - markers.mean[at, None]) * values
+            values = (dosage == 1) - variance - (1 - mean) * values
         elif coding is Coding.SQUARE:
             values *= values
         np.copyto(values, 0.0, where=np.isnan(dosage))
@@ -89,8 +87,8 @@ class PackedCalls:
         """The number of missing calls."""
         return sum(int(np.bitwise_count(group[:, 1] & ~group[:, 0]).sum()) for group in self.planes)
 
-    def recoded(self, recode: Recode, at: slice) -> Floats:
-        """(markers, samples). The slice starts on a word."""
+    def recoded(self, recode: Recode, at: slice, dtype: type = np.float64) -> Floats:
+        """(markers, samples), at least as precise as `dtype`. The slice starts on a word."""
         out = np.empty((at.stop - at.start, len(self.planes) * GROUP))
         loops().unpack(self.planes, at.start // WORD, self._table(recode, at), out.reshape(-1, GROUP))
         return out[:, : self.samples]
@@ -180,27 +178,23 @@ class FloatCalls:
     def samples(self) -> int:
         return self.values.shape[1]
 
-    def dosage(self, at: slice) -> Array:
-        return self.values[at].astype(float, copy=False)
-
-    def recoded(self, recode: Recode, at: slice) -> Floats:
-        return recode(self.dosage(at), at)
+    def recoded(self, recode: Recode, at: slice, dtype: type = np.float64) -> Floats:
+        return recode(self.values[at].astype(dtype, copy=False), at)
 
     def sum_by_sample(self, recode: Recode) -> Floats:
-        return sum((recode(self.dosage(at), at).sum(axis=0) for at in self._strips()), np.zeros(self.samples))
+        return sum((self.recoded(recode, at).sum(axis=0) for at in self._strips()), np.zeros(self.samples))
 
     def project(self, recode: Recode, effects: Floats) -> Floats:
-        terms = (recode(self.dosage(at), at).T @ effects[at] for at in slabs(self.markers))
+        terms = (self.recoded(recode, at).T @ effects[at] for at in slabs(self.markers))
         return sum(terms, np.zeros((self.samples, effects.shape[1])))
 
     def back_project(self, recode: Recode, weights: Floats) -> Floats:
-        return np.concatenate([recode(self.dosage(at), at) @ weights for at in slabs(self.markers)])
+        return np.concatenate([self.recoded(recode, at) @ weights for at in slabs(self.markers)])
 
     def tally(self) -> Tally:
         sums, heterozygous, fractional = np.empty((3, self.markers)), False, False
         for at in self._strips():
-            dosage = self.dosage(at)
-            known, missing = np.fmax(dosage, 0), np.count_nonzero(np.isnan(self.values[at]), axis=1)
+            known, missing = np.fmax(self.values[at], 0, dtype=float), np.isnan(self.values[at]).sum(axis=1)
             sums[:, at] = self.samples - missing, known.sum(axis=1), np.einsum("ij,ij->i", known, known)
             heterozygous = heterozygous or bool(np.any(known == 1))
             fractional = fractional or bool(np.any(known != np.rint(known)))

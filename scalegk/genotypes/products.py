@@ -27,7 +27,7 @@ _INTEGERS = {Coding.DOSAGE: np.array([0, 0, -1, 1]), Coding.HETEROZYGOSITY: np.a
 _OPPOSITE = {Coding.DOSAGE: -2, Coding.HETEROZYGOSITY: 0}
 _SIGN = {Coding.DOSAGE: 1, Coding.HETEROZYGOSITY: -1}
 _MISSING = np.array([0, 1, 0, 0])
-_SLAB_BYTES = 8192  # for each sample, in one call of BLAS
+SLAB_BYTES = 2**14  # for each sample, in one call of BLAS
 
 
 def _integer_centre(markers: Markers, coding: Coding) -> Floats:
@@ -143,7 +143,7 @@ def _missing_correction(
 
 
 def _float_product(left: Calls, right: Calls | None, recode: Recode, product_type: type) -> Floats:
-    total, depth = np.zeros((left.samples, (right or left).samples)), _SLAB_BYTES // np.dtype(product_type).itemsize
+    total, depth = np.zeros((left.samples, (right or left).samples)), SLAB_BYTES // np.dtype(product_type).itemsize
     term: Array = np.empty(total.shape, product_type)
     sides = [(own, np.empty((min(depth, own.markers), own.samples), term.dtype)) for own in (left, right) if own]
     for at in Tiling.regular(left.markers, depth).slices:
@@ -155,5 +155,5 @@ def _float_product(left: Calls, right: Calls | None, recode: Recode, product_typ
 def _filled(slab: Array, calls: Calls, recode: Recode, at: slice) -> Array:
     """The recoded calls at some markers, in the first rows of `slab`."""
     for part in strips(at, calls.samples):
-        slab[part.start - at.start : part.stop - at.start] = calls.recoded(recode, part)
+        slab[part.start - at.start : part.stop - at.start] = calls.recoded(recode, part, slab.dtype.type)
     return slab[: at.stop - at.start]

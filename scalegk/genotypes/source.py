@@ -107,7 +107,7 @@ def _assemble(blocks: Sequence[Calls], chosen: Indexes | None, samples: int, fol
 
 @dataclass(frozen=True, eq=False)
 class ArraySource(Source):
-    """A Dask array of allele indexes, (variants, samples, ploidy), or of dosages, (variants, samples)."""
+    """A Dask or NumPy array of allele indexes, (variants, samples, ploidy), or of dosages, (variants, samples)."""
 
     array: Any
 
@@ -119,15 +119,19 @@ class ArraySource(Source):
 
     @property
     def chunk_bytes(self) -> int:
-        return int(math.prod(self.array.chunksize) * self.array.itemsize)
+        return 0 if isinstance(self.array, np.ndarray) else int(math.prod(self.array.chunksize) * self.array.itemsize)
 
     def take(self, places: Indexes) -> Source:
         return replace(self, variants=self.variants[places], array=self.array[places])
 
     def _blocks(self, graph: Graph, markers: Tiling, samples: Tiling) -> Callable[[int, int, Handle], Handle]:
-        keys = graph.include(self.array.rechunk((markers.sizes, samples.sizes, -1)[: self.array.ndim]))
+        if isinstance(self.array, np.ndarray):
+            keys = [[graph.share(self.array[rows, columns]) for columns in samples.slices] for rows in markers.slices]
+        else:
+            keys = graph.include(self.array.rechunk((markers.sizes, samples.sizes, -1)[: self.array.ndim]))
+            keys = [[key for (key,) in row] for row in keys] if self.array.ndim == 3 else keys
         if self.array.ndim == 3:
-            return lambda k, i, counted: [encode.from_alleles, keys[k][i][0], counted]
+            return lambda k, i, counted: [encode.from_alleles, keys[k][i], counted]
         return lambda k, i, counted: [encode.from_dosage, keys[k][i], counted, self.ploidy]
 
 

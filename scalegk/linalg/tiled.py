@@ -16,7 +16,7 @@ from scalegk.variables import Floats
 
 _NARROWEST_BAND = 1024  # rows: a task on less would cost more to schedule than to run
 _FEW_WORKERS, _SMALL_BLOCK = 8, 2**25
-_STRIP, _FEW_VECTORS = 32, 12
+_STRIP, _FEW_VECTORS = 128, 12
 
 
 class KernelMatrix(Protocol):
@@ -125,8 +125,8 @@ def _multiply(group: Iterable[Sequence[Any]], height: int, right: Floats, left: 
     across = down if left is None else np.zeros(right.shape)
     for tile, rows, columns, mirror in group:
         values = np.asarray(tile)
-        # With few vectors, memory is the limit: a strip serves both products while it is in cache.
-        step = _STRIP if len(right) <= _FEW_VECTORS else len(values)
+        # With a few vectors, memory is the limit: a strip serves both products while it is in cache.
+        step = _STRIP if 1 < len(right) <= _FEW_VECTORS else len(values)
         for top in range(0, len(values), step):
             strip = values[top : top + step]
             at = slice(rows.start + top, rows.start + top + len(strip))

@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from scalegk.genotypes.products import SLAB_BYTES
 from scalegk.genotypes.source import BLOCK_CALLS
 from scalegk.inference.methods import STORED_DRAWS
 from scalegk.inference.sampling import BATCH, FIRST_DRAWS
@@ -234,7 +235,7 @@ class Cost:
             else 0
         )
         floats = max(job.bytes_per_call, job.candidate_bytes_per_call) > 1 or not job.by_popcount
-        slabs = 3 * 8 * 1024 * layout.tile * floats
+        slabs = 2 * SLAB_BYTES * layout.tile * floats
         effects = (
             3 * 8 * job.markers * self._columns
             if layout.matrix_free or job.candidates or layout.reliability == "estimated"

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import reduce
+from types import ModuleType
 from typing import Any
 
 import dask
@@ -29,6 +30,13 @@ _FAN_IN = 8
 
 Handle = Any
 """What a task may take as an argument: a key, an `inline` call, or something that `persist` returned."""
+
+
+def dask_array() -> ModuleType:
+    """``dask.array``. Its import takes longer than a small fit, which does without it if the calls are in memory."""
+    import dask.array
+
+    return dask.array
 
 
 def active_client() -> Any:

@@ -105,7 +105,7 @@ class Workspace:
         """Remove our journals and stores, and those that these genotypes left behind before they changed."""
         replayed = sum(journal.replayed for journal in self._journals)
         if replayed:
-            log.info("Resumed: %d REML evaluations came from an earlier run.", replayed)
+            log.info("Resumed: %d steps of REML came from an earlier run.", replayed)
         for journal in self._journals:
             journal.remove()
         # A store that was renamed, or written by the user's own command, does not bear its temporary name.

@@ -75,7 +75,7 @@ def test_sgkits_own_datasets():
 def test_progress_reaches_the_listener(scheduler):
     events = []
     runtime = sk.Runtime(tile_size=40, progress=lambda *event: events.append(event))
-    sk.fit(builders.dataset(X, y=Y), traits="y", runtime=runtime)
+    sk.fit(builders.dataset(X, y=np.append(np.nan, Y[1:])), traits="y", runtime=runtime)
     last = {label: (done, total) for label, done, total in events}
     assert {"Reading genotypes", "Building kernels", "REML", "Reliabilities"} <= set(last)
     assert all(done == total > 0 for done, total in last.values())

@@ -27,7 +27,7 @@ def check(x, y):
     np.testing.assert_allclose(codes.project(pack(x), markers, effects), z @ effects, atol=1e-9)
     np.testing.assert_allclose(codes.back_project(pack(x), markers, weights), z.T @ weights, atol=1e-9)
     rows, columns = (Summed.of(pack(g), markers, [codes]) for g in (x, y))
-    product = cross_products(rows, columns, markers, [codes])[codes]
+    product = cross_products(rows, columns, markers, [codes], np.float64)[codes]
     np.testing.assert_allclose(product, np.nan_to_num(x - markers.mean) @ np.nan_to_num(y - markers.mean).T, atol=1e-9)
 
 

@@ -1,0 +1,111 @@
+"""One run of the speed table: its data, its programs side by side, and its rows."""
+
+import json
+import math
+import shutil
+import statistics
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import PARTS, measure, simulated
+
+Command = Sequence[object]
+SLOW = 60  # seconds: a program that takes longer is run once
+
+
+@dataclass(frozen=True)
+class Times:
+    seconds: list[float]
+    memory: int
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    def __str__(self) -> str:
+        low, high, digits = min(self.seconds), max(self.seconds), 2 if self.median < 5 else 1
+        spread = f"{low:.{digits}f}–{high:.{digits}f}" if len(self.seconds) > 1 else "once"
+        return f"{self.median:.{digits}f} s ({spread})" + (f", {self.memory / 1e9:.1f} GB" if self.memory else "")
+
+
+@dataclass(frozen=True)
+class Row:
+    """`ratio` is how many times as fast as the `baseline` scalegk is, or with `most`, how many times its time."""
+
+    work: str
+    ours: Times
+    baseline: str
+    theirs: Times
+    least: float = 0
+    most: float = 0
+
+    HEADER = "| Work | scalegk | Beside | Its time | Ratio | Target |\n|---|---|---|---|---|---|"
+
+    def __str__(self) -> str:
+        speed = self.theirs.median / self.ours.median
+        ratio = f"{1 / speed:.2f}× the time" if self.most else f"{speed:.{2 if speed < 3 else 1}f}× as fast"
+        target = f"under {self.most:.3g}×" if self.most else f"{self.least:g}×" if self.least else ""
+        met = 1 / speed <= self.most if self.most else speed >= self.least
+        cells = self.work, self.ours, self.baseline, self.theirs, ratio, target + ("" if met else ": **missed**")
+        return f"| {' | '.join(map(str, cells))} |"
+
+
+@dataclass(frozen=True)
+class Bench:
+    """`folder` keeps the simulated data. All sizes are divided by `shrink`."""
+
+    folder: Path
+    scratch: Path
+    runs: int
+    shrink: int
+    rscript: str
+
+    def size(self, count: int) -> int:
+        return math.ceil(count / self.shrink)
+
+    def cohort(self, samples: int, markers: int = 50_000, **options: object) -> Path:
+        """A .bed, with phenotypes.csv beside it."""
+        options = {"samples": self.size(samples), "variants": self.size(markers), "loci": self.size(1000)} | options
+        name = "-".join(f"{key}{value}" for key, value in options.items())
+        flags = (f"--{key}={value}" for key, value in options.items())
+        return simulated(self.folder / name, *flags, "--format", "bed") / "genotypes.bed"
+
+    def out(self, name: str) -> Path:
+        """A program's own folder, which is empty when it starts."""
+        return self.scratch / "".join(filter(str.isalnum, name))
+
+    def compare(self, commands: Mapping[str, Command], runs: int = 0) -> dict[str, Times]:
+        """Run whole processes in turn, several times over."""
+        found: dict[str, Times] = {}
+        for _ in range(runs or self.runs):
+            for name, command in commands.items():
+                earlier = found.get(name, Times([], 0))
+                if earlier.seconds and earlier.median > SLOW:
+                    continue
+                shutil.rmtree(self.out(name), ignore_errors=True)
+                self.out(name).mkdir()
+                run = measure(command)
+                found[name] = Times([*earlier.seconds, run.seconds], max(earlier.memory, run.memory))
+                print(f"  {name}: {run.seconds:.2f} s, {run.memory / 1e9:.2f} GB", flush=True)
+        return found
+
+    def parts(self, jobs: Mapping[str, Sequence[Command]]) -> dict[tuple[str, str], Times]:
+        """Likewise for the seconds that parts.py prints. A job's processes run at once, and give their mean."""
+        found: dict[tuple[str, str], Times] = {}
+        for _ in range(self.runs):
+            for name, commands in jobs.items():
+                with ThreadPoolExecutor(len(commands)) as pool:
+                    results = [json.loads(run.output) for run in pool.map(measure, ([*PARTS, *c] for c in commands))]
+                for part in results[0]:
+                    seconds = statistics.mean(result[part] for result in results)
+                    found.setdefault((name, part), Times([], 0)).seconds.append(seconds)
+                    print(f"  {name}, {part}: {seconds:.2f} s", flush=True)
+        return found
+
+
+def agree(what: str, gap: float, limit: float) -> None:
+    if not gap <= limit:
+        raise SystemExit(f"{what} differ by {gap:.1e}, which is more than {limit:.0e}.")
+    print(f"  {what} agree to {gap:.1e}.", flush=True)
