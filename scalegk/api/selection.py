@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -35,13 +36,15 @@ def select(
     """
     for name, given in (("keep", keep), ("remove", remove)):
         if given is not None:
-            ids = layout.sample_ids(ds)
+            # Ungenotyped relatives can be removed, but stay where a list of the genotyped is kept.
+            others = [layout.texts(ds[key]) for key in (RECORD_ID, INDIVIDUAL_ID) if key in ds and name == "remove"]
             listed = (
-                read_samples(Path(given).expanduser(), set(ids))
+                read_samples(Path(given).expanduser(), set(chain(layout.sample_ids(ds), *others)))
                 if isinstance(given, str | os.PathLike)
                 else list(map(str, given))
             )
-            ids = layout.sample_ids(ds := dosage.oriented(ds, samples=listed))
+            ds = dosage.oriented(ds, samples=listed)
+            ids = np.array(list(dict.fromkeys(chain(layout.sample_ids(ds), *others))), object)
             out = _listed(ids, listed, name) != (name == "keep")
             ds = _without_samples(ds, ids, out, f"left out by {name}")
     for name, given in (("extract", extract), ("exclude", exclude)):
@@ -76,9 +79,11 @@ def _listed(labels: Texts, listed: list[str], option: str) -> Flags:
 
 
 def _without_samples(ds: xr.Dataset, ids: Texts, out: Flags, reason: str) -> xr.Dataset:
-    if out.all():
+    """The genotyped samples come first among the `ids`."""
+    genotyped = slice(ds.sizes["samples"])
+    if out[genotyped].all():
         raise InputError(f"All samples are {reason}.")
-    gone, ds = set(ids[out]), note_left_out(ds, "samples", reason, ids[out])
+    gone, ds = set(ids[out]), note_left_out(ds, "samples", reason, ids[genotyped][out[genotyped]])
     for dimension, key in (("samples", "sample_id"), ("records", RECORD_ID), ("individuals", INDIVIDUAL_ID)):
         if key not in ds:
             continue

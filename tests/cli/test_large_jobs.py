@@ -12,8 +12,11 @@ from contextlib import suppress
 import pandas as pd
 import psutil
 import pytest
+from threadpoolctl import threadpool_info
 
 import scalegk as sk
+from scalegk.cli.cluster import Cluster
+from scalegk.runtime.graph import active_client
 
 SCALEGK = [sys.executable, "-m", "scalegk"]
 
@@ -171,3 +174,10 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(cohort, small, cli, tmp_pa
             word in plan for word in ("solver", "tile size", "precision", "memory", "disk", "tasks", "estimated time")
         )
     assert not os.listdir(tmp_path)
+
+
+def test_local_workers_give_blas_one_thread_whatever_the_environment_says(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    with Cluster(1, None, None, None, None).connect(2):
+        (pools,) = active_client().run(threadpool_info).values()
+    assert {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"} == {1}

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import scalegk as sk
 from scalegk.genotypes import source
 from scalegk.kernels.spec import named
+from scalegk.planning import planner
 from tests import builders
 from tests.reference import dense
 
@@ -140,3 +141,25 @@ def test_specs_and_recipes_are_the_same_values():
 def test_bad_specs(specs, cause):
     with pytest.raises(sk.InputError, match=cause):
         named(specs)
+
+
+@pytest.mark.parametrize("spec", ["additive", "gaussian", "additive*gaussian", "exponential"])
+@pytest.mark.parametrize("tile_size", [70, 32])
+def test_float32_products_are_for_kernels_that_bear_them(spec, tile_size, monkeypatch):
+    monkeypatch.setattr(planner, "_FEW_PRODUCTS", 0)
+    x = 0.9 * builders.dosages(70, 5000, 0.02) + 0.2 * np.random.default_rng(0).random((70, 5000))
+    x[1] = x[0]
+    ds, runtime = builders.dataset(x, "call_dosage"), sk.Runtime(tile_size=tile_size)
+    found = sk.kernel_matrix(ds, kernel=spec, runtime=runtime).values
+    if spec == "exponential":  # whose square root would magnify the error between clones
+        assert found[0, 1] == 1
+    else:
+        assert 1e-11 < np.abs(found - dense.kernel(spec, x)).max() < 1e-6
+
+
+@pytest.mark.parametrize("variable", ["call_genotype", "call_dosage"])
+def test_calls_in_memory_are_only_read_and_give_the_kernel_of_lazy_ones(variable):
+    ds, runtime = builders.dataset(builders.dosages(70, 90, 0.02), variable), sk.Runtime(tile_size=32)
+    ds[variable].values.flags.writeable = False
+    found, lazy = (sk.kernel_matrix(own, runtime=runtime) for own in (ds, ds.chunk(samples=25, variants=40)))
+    np.testing.assert_array_equal(found, lazy)

@@ -5,11 +5,20 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from scalegk.errors import ConvergenceError, NotPositiveDefiniteError
+from scalegk.linalg import lapack
 from scalegk.linalg.cg import conjugate_gradient
 from scalegk.linalg.cholesky import cholesky
 from scalegk.runtime.shelf import Shelf
 from tests.builders import ids
 from tests.linalg.matrices import operator
+
+LAYOUTS = {
+    "rows": np.ascontiguousarray,
+    "columns": np.asfortranarray,
+    "padded": lambda a: np.pad(a, (0, 2))[:-2, :-2],
+    "padded columns": lambda a: np.pad(a.T.copy(), (0, 2))[:-2, :-2].T,
+    "reversed": lambda a: a[::-1, ::-1],
+}
 
 
 def definite(size, seed=0):
@@ -18,11 +27,25 @@ def definite(size, seed=0):
 
 
 @given(st.integers(1, 61), st.integers(3, 70))
-def test_factor_solve_and_logdet_with_ragged_tiles(size, tile_size):
+def test_factor_solve_logdet_and_inverse_with_ragged_tiles(size, tile_size):
     a, b = definite(size), np.random.default_rng(1).standard_normal((size, 3))
     factor = cholesky(operator(a, tile_size), ids(size), Shelf())
     assert_allclose(factor.solve(b), np.linalg.solve(a, b), atol=1e-11)
     assert factor.logdet() == pytest.approx(np.linalg.slogdet(a)[1], abs=1e-10)
+    assert_allclose(factor.inverse_diagonal(), np.linalg.inv(a).diagonal(), rtol=1e-11)
+
+
+@pytest.mark.parametrize("first", LAYOUTS)
+@pytest.mark.parametrize("second", LAYOUTS)
+@pytest.mark.parametrize("shape", [(5, 4, 3), (1, 4, 1), (5, 1, 3)])
+def test_blas_takes_operands_in_any_layout(first, second, shape):
+    random = np.random.default_rng(0)
+    a, b = LAYOUTS[first](random.random(shape[:2])), LAYOUTS[second](random.random(shape[1:]))
+    total, square = np.ones(shape[::2]), np.ones((len(a), len(a)))
+    lapack.subtract_product(total, a, b)
+    lapack.subtract_product(square, a)
+    assert_allclose(total, 1 - a @ b, atol=1e-14)
+    assert_allclose(np.tril(square), np.tril(1 - a @ a.T), atol=1e-14)
 
 
 @pytest.mark.parametrize("value", [-1.0, np.nan, np.inf])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 import psutil
@@ -10,8 +12,10 @@ from scalegk.planning.planner import Wishes, make_plan
 from scalegk.runtime.machine import available_memory
 from scalegk.runtime.resources import Capacity
 
+FOLDS, WEIGHTED = {"folds": True, "scored": 0}, {"by_popcount": False, "bears_rounding": True}
 
-def plan(samples, markers=50_000, kernels=1, linear=0, fits=1, sharing=1, memory=16e9, disk=1e12, **wishes):
+
+def plan(samples, markers=50_000, kernels=1, linear=0, fits=1, sharing=1, memory=16e9, disk=1e12, more=None, **wishes):
     job = Job(
         samples,
         markers,
@@ -24,7 +28,9 @@ def plan(samples, markers=50_000, kernels=1, linear=0, fits=1, sharing=1, memory
         sharing=sharing,
         scored=1,
     )
-    return make_plan(job, Capacity(int(memory), 2, disk=int(disk)), Wishes(**{"reliability": "auto"} | wishes))
+    return make_plan(
+        replace(job, **more or {}), Capacity(int(memory), 2, disk=int(disk)), Wishes(**{"reliability": "auto"} | wishes)
+    )
 
 
 @pytest.mark.parametrize(
@@ -35,6 +41,14 @@ def plan(samples, markers=50_000, kernels=1, linear=0, fits=1, sharing=1, memory
         ({"samples": 600, "solver": "cg"}, {"solver": "cg", "reliability": "exact"}),
         ({"samples": 5000}, {"solver": "cholesky", "kernels": "memory", "factor": "memory"}),
         ({"samples": 5000, "fits": 20, "sharing": 20}, {"solver": "spectral"}),
+        ({"samples": 5000, "fits": 3, "sharing": 3}, {"solver": "cholesky"}),
+        ({"samples": 10_000, "fits": 10}, {"solver": "cholesky"}),
+        ({"samples": 10_000, "fits": 10, "reliability": "none", "more": FOLDS}, {"solver": "cg"}),
+        ({"samples": 2000, "fits": 500, "reliability": "none", "more": FOLDS}, {"solver": "cholesky"}),
+        ({"samples": 5000, "more": WEIGHTED}, {"product_type": np.float32}),
+        ({"samples": 1000, "more": WEIGHTED}, {"product_type": np.float64}),
+        ({"samples": 5000, "more": WEIGHTED | {"bears_rounding": False}}, {"product_type": np.float64}),
+        ({"samples": 5000, "more": {"bears_rounding": True}}, {"precision": "float64"}),
         ({"samples": 12_000, "memory": 1e9}, {"solver": "cholesky", "kernels": "disk", "factor": "disk"}),
         ({"samples": 40_000}, {"solver": "cg", "kernels": "memory", "reliability": "estimated"}),
         ({"samples": 40_000, "fits": 5}, {"fits_per_pass": 5}),

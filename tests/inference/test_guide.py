@@ -1,0 +1,56 @@
+"""The short ways to an exact one-kernel fit give the answers of the long ones."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import scalegk as sk
+from scalegk.errors import ConvergenceError
+from scalegk.linalg import guide
+from scalegk.linalg.cholesky import Factor
+from tests import builders
+from tests.reference import dense
+
+X = builders.dosages(400, 2000)
+G = dense.kernel("additive", X)
+
+
+def fit(y, solver="cholesky", **options):
+    factorisations = []
+    runtime = sk.Runtime(tile_size=150, progress=lambda *event: factorisations.append(event[:2] == ("Factoring", 0)))
+    ds = builders.dataset(X, y=y, w=np.geomspace(0.1, 10, len(X)))
+    return sk.fit(ds, traits="y", solver=solver, runtime=runtime, **options).sel(traits="y"), sum(factorisations)
+
+
+@pytest.mark.parametrize("variance", [0.1, 0.5, 2])
+def test_the_guide_saves_factorisations_and_changes_no_answer(variance, monkeypatch):
+    y = builders.trait(X, {"additive": variance})
+    (guided, few), (spectral, _) = fit(y), fit(y, "spectral")
+
+    def fail(*_):
+        raise ConvergenceError
+
+    monkeypatch.setattr(guide.LanczosGuide, "__call__", fail)
+    unguided, many = fit(y)
+    assert few <= 3 < many
+    for model in (guided, unguided):
+        assert np.all(np.abs(model["variance"] - spectral["variance"]) < 1e-5 * spectral["variance_se"])
+        assert_allclose(model["log_likelihood"], spectral["log_likelihood"], atol=1e-9)
+
+
+@pytest.mark.parametrize("solver", ["spectral", "cholesky"])
+@pytest.mark.parametrize("variance", [1e-9, 2e-4, 1, 1e4])
+def test_reliabilities_from_the_inverse_s_diagonal(solver, variance):
+    y = builders.trait(X, {"additive": 0.5})
+    y[::7] = np.nan
+    model, _ = fit(y, solver, weights="w", variances={"additive": variance, "residual": 1})
+    sample = np.flatnonzero(~np.isnan(y))
+    v = variance * G[np.ix_(sample, sample)] + np.diag(1 / np.geomspace(0.1, 10, len(X))[sample])
+    expected = dense.blup(variance * G, v, sample, np.ones((len(sample), 1)), y[sample])
+    assert_allclose([model["se"], model["reliability"]], expected[1:], rtol=1e-6)
+
+
+def test_recorded_samples_need_no_solve_and_one_kernel_no_whole_inverse(monkeypatch):
+    for name in ("quadratic_forms", "reduce_inverse"):
+        monkeypatch.setattr(Factor, name, lambda *_, name=name: pytest.fail(f"{name} was called"))
+    assert fit(builders.trait(X, {"additive": 0.5}))[0]["reliability"].min() > 0
