@@ -1,5 +1,6 @@
 """The errors that scalegk raises. A message gives the thing, the numbers and the remedy."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 
@@ -32,3 +33,8 @@ def some(names: Iterable[object], most: int = 5) -> str:
     listed = [repr(str(name)) for name in names]
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
+
+
+def repeated(names: Iterable[str]) -> list[str]:
+    """Those that occur more than once."""
+    return [name for name, times in Counter(names).items() if times > 1]

@@ -1,6 +1,9 @@
 """Versions, array types, and the registry of the variables in scalegk's Datasets."""
 
+import platform
 from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -236,3 +239,9 @@ def check_format(attributes: Mapping[Any, Any], kind: str, subject: str) -> None
             f"{subject} has {kind} format version {attributes.get(FORMAT_VERSION)}, and this scalegk reads up to "
             f"version {FORMAT_VERSIONS[kind]}. Upgrade scalegk."
         )
+
+
+@cache
+def versions() -> dict[str, str]:
+    libraries = ("numpy", "scipy", "dask", "xarray", "zarr", "numba")
+    return {"scalegk": VERSION, "python": platform.python_version()} | {name: version(name) for name in libraries}

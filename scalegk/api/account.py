@@ -7,9 +7,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from scalegk.errors import some
 from scalegk.variables import LEFT_OUT, described
 
 log = logging.getLogger(__name__)
+
+
+def report_dropped(reason: str, names: Iterable[str], level: int = logging.WARNING) -> None:
+    """Log a count with a few examples, and the whole list at the debug level."""
+    names = list(names)
+    if names:
+        log.log(level, "%d %s: %s.", len(names), reason, some(names))
+    if len(names) > 5:
+        log.debug("All %d: %s.", len(names), some(names, len(names)))
 
 
 def note_left_out(ds: xr.Dataset, what: str, reason: str, ids: Iterable[str]) -> xr.Dataset:

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from scalegk.api.genotypes import PathLike, Paths, genotype_paths, open_genotypes, read, report_dropped, source_of
+from scalegk.api.account import report_dropped
+from scalegk.api.genotypes import PathLike, Paths, genotype_paths, open_genotypes, read, source_of
 from scalegk.api.saved import Model
 from scalegk.errors import InputError, some
 from scalegk.formats import dosage, layout

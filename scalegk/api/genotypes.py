@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from scalegk.errors import InputError, some
+from scalegk.errors import InputError
 from scalegk.formats import dosage, hapmap, layout, pgen, plink, vcf, vcz
 from scalegk.formats.joining import joined
 from scalegk.formats.staging import staged
@@ -138,8 +138,7 @@ def write_genotypes(ds: xr.Dataset, path: PathLike, *, overwrite: bool = False, 
     vcz.refuse_misread(ds)
     endings = (".bed", ".bim", ".fam") if path.suffix == ".bed" else (path.suffix,)
     names = [path.with_suffix(ending).name for ending in endings]
-    inputs = [Path(place) for place in (location_of(ds), *ds.attrs.get(OPENED, {}).get("others", ())) if place]
-    with (runtime or Runtime()).activate(), staged(path.parent, names, overwrite, inputs) as folder:
+    with (runtime or Runtime()).activate(), staged(path.parent, names, overwrite, files_of(ds)) as folder:
         _check_workers_see(ds, layout.call_array(ds)[0])
         if path.suffix != ".bed":
             preflight.check_folder(Place.at(folder), f"the folder {path.parent}")
@@ -149,6 +148,11 @@ def write_genotypes(ds: xr.Dataset, path: PathLike, *, overwrite: bool = False, 
 def location_of(ds: xr.Dataset) -> str:
     """The file that `ds` was opened from, without credentials, or ""."""
     return redact(str(ds.encoding.get("source") or ds.attrs.get(LOCATION, "")))
+
+
+def files_of(ds: xr.Dataset) -> list[Path]:
+    """All that `ds` was opened from, which no result may replace."""
+    return [Path(place) for place in (location_of(ds), *ds.attrs.get(OPENED, {}).get("others", ())) if place]
 
 
 def source_of(ds: xr.Dataset) -> Source:
@@ -209,12 +213,3 @@ def read_training(source: Source, tiling: Tiling, shelf: Shelf) -> tuple[Cohort,
         varies.sum(), np.sum(~varies & (called > 0)), np.sum(called == 0),
     )  # fmt: skip
     return cohort, census, has_calls
-
-
-def report_dropped(reason: str, names: Iterable[str], level: int = logging.WARNING) -> None:
-    """Log a count with a few examples, and the whole list at the debug level."""
-    names = list(names)
-    if names:
-        log.log(level, "%d %s: %s.", len(names), reason, some(names))
-    if len(names) > 5:
-        log.debug("All %d: %s.", len(names), some(names, len(names)))

@@ -11,7 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from scalegk.api import pedigree
-from scalegk.api.genotypes import PathLike, report_dropped, source_of
+from scalegk.api.account import report_dropped
+from scalegk.api.genotypes import PathLike, source_of
 from scalegk.errors import InputError, some
 from scalegk.formats import layout
 from scalegk.formats.features import read_keyed
@@ -54,7 +55,7 @@ def source_for(ds: xr.Dataset, terms: KernelTerms) -> Source:
 
 
 class DatasetInputs:
-    """`scalegk.kernels.base.Inputs`. `files` gives the new places of a model's files, or of its only one."""
+    """`scalegk.kernels.base.Inputs`. `files` maps the locations that a model names to their new places."""
 
     def __init__(
         self, ds: xr.Dataset, source: Source, seed: int, levels: Callable[[str], list[str]] | None = None,

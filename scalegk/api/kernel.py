@@ -8,7 +8,7 @@ from typing import Any, overload
 import numpy as np
 import xarray as xr
 
-from scalegk.api.genotypes import PathLike, location_of
+from scalegk.api.genotypes import PathLike, files_of
 from scalegk.api.inputs import DatasetInputs, source_for
 from scalegk.api.setting import Learnt, Setting, Subject, plan_for
 from scalegk.errors import InputError, ResourceError, some
@@ -109,7 +109,8 @@ def plan_kernel(
     source = source_for(ds, terms)
     inputs = DatasetInputs(ds, source, seed)
     subject = Subject(source.ids, source.variants, terms.map(lambda factor: factor.bind(inputs)))
-    job = subject.job(source, written=written)
+    rounded = all(factor.bears_rounding for factor in terms.genomic) and not terms.single_step
+    job = subject.job(source, written=written, bears_rounding=rounded)
     return source, subject, plan_for(subject, job, Wishes(seed=seed), runtime, capacity)
 
 
@@ -153,8 +154,7 @@ def write_kernel(
     if not as_grm and path.suffix != ".zarr":
         raise InputError(f"Cannot write a kernel as {path.name}: its ending must be .zarr or {grm.ENDING}.")
     names = [file.name for file in grm.companions(path)] if as_grm else [path.name]
-    sources = [location_of(ds), *(vars(factor).get("file") for factor in parse(kernel).factors)]
-    inputs = [Path(place) for place in sources if place]
+    inputs = files_of(ds) + [Path(file) for factor in parse(kernel).factors if (file := vars(factor).get("file"))]
     with runtime.activate(), staged(path.parent, names, overwrite, inputs) as folder:
         runtime = replace(runtime, temporary_dir=runtime.temporary_dir or folder)
         source, subject, plan = plan_kernel(ds, [kernel], runtime, seed=seed)
@@ -176,7 +176,7 @@ def write_kernel(
                 counts = [len(f.view.places(learnt.markers)) for f in learnt.terms.genomic]
                 grm.write_counts(folder / path.name, plan.samples, max(counts, default=1))
             else:
-                key, notes = learnt.store_key(fitted), subject.notes(name, fitted)
+                key, notes = learnt.store_key(fitted, plan), subject.notes(name, fitted)
                 writer = TileStore.create(Place.at(folder / path.name), key, plan.tiling, source.ids.tolist(), notes)
             _write_tiles(writer, setting, learnt)
 

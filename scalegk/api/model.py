@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from scalegk.api.genotypes import location_of, report_dropped
-from scalegk.api.saved import CALLS, REMEMBERED, Remembered
+from scalegk.api.account import report_dropped
+from scalegk.api.genotypes import location_of
+from scalegk.api.saved import REMEMBERED, Remembered
 from scalegk.api.training import Result, Training
 from scalegk.formats import layout
+from scalegk.formats.layout import CALLS
 from scalegk.inference import portraits, shares
 from scalegk.inference.breeding import MarkerEffects
 from scalegk.inference.frame import Frame
@@ -210,7 +212,7 @@ def with_labels(by_trait: list[dict[str, Any]], labels: Mapping[str, list[str]],
 def make_model(ds: xr.Dataset, training: Training, results: xr.Dataset, keep_genotypes: bool) -> xr.Dataset:
     """Add to the `results` all that prediction needs."""
     records, source, learnt = training.records, training.source, training.learnt
-    traits, means = list(records.traits), training.request.formula.means
+    traits = list(records.traits)
     columns = {
         "record_covariate": records.design.covariates,
         "record_level": records.design.levels,
@@ -245,8 +247,6 @@ def make_model(ds: xr.Dataset, training: Training, results: xr.Dataset, keep_gen
         **{PLOIDY: learnt.markers.ploidy},
         kernels=kernels,
         groupings=list(records.labels),
-        precorrected=means.precorrected,
-        known_mean=means.known,
         training={
             "location": location_of(ds),
             "fingerprint": learnt.fingerprint,

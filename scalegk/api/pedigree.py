@@ -8,11 +8,12 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from scalegk.api.genotypes import PathLike, report_dropped
+from scalegk.api.account import report_dropped
+from scalegk.api.genotypes import PathLike
 from scalegk.errors import InputError, some
 from scalegk.formats import dosage, layout
 from scalegk.formats.pedigree import parent, read_pedigree
-from scalegk.formats.text import loose
+from scalegk.formats.text import near_misses
 from scalegk.genotypes.pedigree import Row, in_order
 from scalegk.variables import INDIVIDUAL_ID, UNMATCHED, Texts
 
@@ -84,9 +85,9 @@ def completed(rows: list[Row], ids: Texts) -> list[Row]:
         )
     report_dropped("samples are not in the pedigree, and count as unrelated founders", lacking)
     own = {row[0] for row in rows}.union(ids)
-    founders, similar = sorted(members - own - {""}), {loose(name): name for name in own}
+    founders = sorted(members - own - {""})
     report_dropped("parents have no row in the pedigree, and count as founders", founders, logging.INFO)
-    near = [f"{name} ~ {similar[loose(name)]}" for name in founders if loose(name) in similar]
+    near = near_misses(founders, own)
     report_dropped("of those parents differ from another id only in case or leading zeros", near)
     selfed = Counter(sire for _, sire, dam in rows if sire == dam)
     report_dropped("of those parents are both sire and dam; write 0 if they mean unknown", filter(selfed.get, founders))

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from scalegk.api.genotypes import PathLike, report_dropped
+from scalegk.api.account import report_dropped
+from scalegk.api.genotypes import PathLike
 from scalegk.errors import InputError, some
 from scalegk.formats import dosage, layout
 from scalegk.formats.phenotypes import Phenotypes, read_phenotypes
-from scalegk.formats.text import MissingCodes, loose
+from scalegk.formats.text import MissingCodes, near_misses
 from scalegk.variables import (
     AS_TYPED,
     INDIVIDUAL_ID,
@@ -83,11 +84,7 @@ def add_phenotypes(
         return "individuals", joined[pd.Index(ids).get_indexer(members)]
 
     for name, column in table.columns.items():
-        if (
-            name in _RESERVED
-            or (name in ds and "variants" in ds[name].dims)
-            or name in ("call_dosage", "call_genotype")
-        ):
+        if name in _RESERVED or (name in ds and "variants" in ds[name].dims) or name in layout.CALLS:
             log.warning("The column %r of %s is left out: the genotypes use that name. Rename it.", name, path.name)
             continue
         if name in ds:
@@ -132,8 +129,7 @@ def _join(ds: xr.Dataset, ids: Texts, samples: int, table: Phenotypes, path: Pat
             )
     sample = index.get_indexer(keys)
     unmatched = list(dict.fromkeys(keys[sample < 0]))
-    similar = {loose(name): name for name in index} if unmatched else {}
-    near = [f"{name} ~ {similar[loose(name)]}" for name in unmatched if loose(name) in similar]
+    near = near_misses(unmatched, index)
     if np.all(sample < 0):
         hint = f" Some differ only in case or leading zeros: {some(near, 2)}." if near else ""
         raise InputError(

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from scalegk.api.account import Account, first_faults
+from scalegk.api.account import Account, first_faults, report_dropped
 from scalegk.api.formula import Formula, listed
-from scalegk.api.genotypes import report_dropped
-from scalegk.errors import InputError, some
+from scalegk.errors import InputError, repeated, some
 from scalegk.formats.layout import texts
 from scalegk.formats.table import names_ids
 from scalegk.formats.text import MISSING, number, tidy
@@ -69,10 +68,9 @@ class Table:
             [*traits, *covariates, *factors, *random],
             {name: resolve(ds, name) for name in environments if name},
         )
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
+        if twice := repeated(names):
             raise InputError(
-                f"The column {twice!r} is given twice. A column is one trait, covariate, factor or random term."
+                f"The column {twice[0]!r} is given twice. A column is one trait, covariate, factor or random term."
             )
         sample, rows = np.arange(len(ids)), None
         if any(ds[name].dims == ("records",) for name in (*names, *weights, *places.values())):

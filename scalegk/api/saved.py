@@ -12,6 +12,7 @@ import xarray as xr
 from scalegk.api.genotypes import PathLike
 from scalegk.errors import InputError, some
 from scalegk.formats import layout, stored
+from scalegk.formats.layout import CALLS
 from scalegk.formats.zarr_io import is_group
 from scalegk.genotypes.markers import Markers
 from scalegk.genotypes.variants import Variants
@@ -19,13 +20,12 @@ from scalegk.inference.design import Design
 from scalegk.inference.frame import Means
 from scalegk.inference.methods import Reml, method_of
 from scalegk.inference.scoring import Draws
-from scalegk.inference.structure import Records
+from scalegk.inference.structure import Records, component_names
 from scalegk.kernels.base import restore
 from scalegk.kernels.terms import KernelTerms, Parameter
-from scalegk.variables import PERMANENT, PLOIDY, RESIDUAL, Flags, Floats, Texts, check_format
+from scalegk.variables import PERMANENT, PLOIDY, Flags, Floats, Texts, check_format
 
 REMEMBERED = "scalegk_training"
-CALLS = ("call_dosage", "call_genotype")
 
 
 class Remembered:
@@ -134,7 +134,7 @@ class Model:
         if len(traits) > 1:
             by_name = dict(zip(components, self.ds["covariance"].values, strict=True))
         permanent = not np.isnan(by_name.get(PERMANENT, np.nan)).all()
-        names = [*self.terms.kernels, *self.records.random, *[PERMANENT] * permanent, RESIDUAL]
+        names = component_names(self.terms, self.records, permanent)
         parameters = {}
         if self.terms.estimated:
             keys = zip(*(layout.texts(self.ds[f"parameter_{part}"]) for part in ("kernel", "name")), strict=True)

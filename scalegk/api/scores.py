@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from scalegk.inference import metrics
-from scalegk.variables import METRICS, Array, Flags, Floats, Indexes, Texts
+from scalegk.variables import METRICS, SUMMARISED, Array, Flags, Floats, Indexes, Texts
 
 _LIMITS = {"mse": (0, np.inf), "r": (-1, 1), "auc": (0, 1)}
 
@@ -18,7 +18,7 @@ def score(
     predicted = np.where(np.isnan(found["predicted"]).any(axis=0), np.nan, found["predicted"])
     models, traits, repeats, _ = predicted.shape
     table = np.empty((len(METRICS), models, traits, repeats, 1 + len(folds)))
-    summaries = np.empty((4, models, traits, len(METRICS) - 2))
+    summaries = np.empty((4, models, traits, len(SUMMARISED)))
     for t, root in enumerate(np.sqrt(np.where(heritability > 0, heritability, np.nan))):
         pooled = []
         for m, repeat in np.ndindex(models, repeats):
@@ -43,5 +43,5 @@ def score(
         result |= {name: part[..., 0], f"fold_{name}": part[..., 1:]}
     for name, (mean, margin) in (("score", summaries[:2]), ("difference", summaries[2:])):
         result |= {name: mean, f"{name}_low": mean - margin, f"{name}_high": mean + margin}
-    limits = np.array([_LIMITS.get(name.removesuffix("_total"), (-np.inf, np.inf)) for name in METRICS[2:]])
+    limits = np.array([_LIMITS.get(name.removesuffix("_total"), (-np.inf, np.inf)) for name in SUMMARISED])
     return result | {name: result[name].clip(*limits.T) for name in ("score_low", "score_high")}

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from scalegk.api.account import note_left_out
-from scalegk.api.genotypes import PathLike, report_dropped
+from scalegk.api.account import note_left_out, report_dropped
+from scalegk.api.genotypes import PathLike
 from scalegk.errors import InputError, some
 from scalegk.formats import dosage, layout
 from scalegk.formats.features import read_list, read_samples
-from scalegk.formats.text import loose
+from scalegk.formats.text import near_misses
 from scalegk.genotypes.variants import Variants
 from scalegk.variables import INDIVIDUAL_ID, RECORD_ID, Flags, Texts
 
@@ -71,9 +71,8 @@ def _listed(labels: Texts, listed: list[str], option: str) -> Flags:
             f"None of the {len(wanted):,} ids for {option} is in the genotypes (list: {some(unknown, 1)}; genotypes: "
             f"{some(labels[:1])})."
         )
-    similar = {loose(label): label for label in labels[~flags]} if unknown else {}
     report_dropped(f"ids for {option} are not in the genotypes", unknown)
-    near = [f"{name} ~ {similar[loose(name)]}" for name in unknown if loose(name) in similar]
+    near = near_misses(unknown, labels[~flags])
     report_dropped("of them differ from an id there only in case or leading zeros", near)
     return flags
 

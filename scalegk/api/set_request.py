@@ -10,9 +10,9 @@ import numpy as np
 import xarray as xr
 
 from scalegk.api import relatedness
-from scalegk.api.account import Account
+from scalegk.api.account import Account, report_dropped
 from scalegk.api.formula import Formula, Names, listed
-from scalegk.api.genotypes import report_dropped, source_of
+from scalegk.api.genotypes import source_of
 from scalegk.api.inputs import DatasetInputs
 from scalegk.api.records import Table, resolve
 from scalegk.api.sets import Sets, SetsLike
@@ -192,7 +192,7 @@ class SetRequest:
                 np.sum(~alone),
                 np.sum(groups < 0),
             )
-        null = Null.of(y, basis.span.expand(np.eye(len(basis.kept))), groups, self.permutations, self.seed)
+        null = Null.of(y, basis.span.basis(), groups, self.permutations, self.seed)
         if not null.observed.binary and any(isinstance(method, Kbac) for method, _ in self.tests.values()):
             raise InputError("kbac needs a binary trait.")
         log.info(

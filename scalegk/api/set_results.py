@@ -10,10 +10,9 @@ import numpy as np
 import xarray as xr
 
 from scalegk.api.sets import Sets
-from scalegk.api.training import versions
 from scalegk.errors import InputError
 from scalegk.inference.sets.scan import UNTESTABLE, Outcome, Scan
-from scalegk.variables import Floats, Texts, described
+from scalegk.variables import Floats, Texts, described, versions
 
 log = logging.getLogger(__name__)
 

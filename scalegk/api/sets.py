@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from scalegk.api.genotypes import PathLike, report_dropped
+from scalegk.api.account import report_dropped
+from scalegk.api.genotypes import PathLike
 from scalegk.errors import InputError, some
 from scalegk.formats import layout
 from scalegk.formats.sets import Region, holds_regions, read_regions, read_sets

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from scalegk.api.genotypes import read_training, report_dropped
+from scalegk.api.account import report_dropped
+from scalegk.api.genotypes import read_training
 from scalegk.genotypes.cohort import Cohort
 from scalegk.genotypes.markers import Census, Markers
 from scalegk.genotypes.relatives import BLOCK_VALUES
@@ -67,7 +68,6 @@ class Subject:
                 {(f.spec, k) for n in kernels if is_open(n) for f in n.factors for k in range(len(f.ingredients))}
             ),
             by_popcount=all(factor.by_popcount for factor in terms.factors),
-            bears_rounding=all(factor.bears_rounding for factor in terms.genomic) and not terms.single_step,
             drawn=terms.drawn,
             held_bytes=sum(f.held_bytes(samples, markers) for f in terms.factors) + 40 * BLOCK_VALUES * bool(imputed),
         )
@@ -101,8 +101,10 @@ class Learnt:
     fingerprint: str
     census: Census | None = None
 
-    def store_key(self, kernel: Kernel) -> str:
-        return matrices.store_key(kernel, self.markers, self.fingerprint, self.cohort.ids)
+    def store_key(self, kernel: Kernel, plan: Plan) -> str:
+        """A kernel from float32 products has a key of its own, so that no fit reuses it."""
+        key = matrices.store_key(kernel, self.markers, self.fingerprint, self.cohort.ids)
+        return key if plan.product_type is np.float64 else digest(key, plan.precision)
 
 
 def known_among(terms: KernelTerms, ids: Texts, has_calls: Flags) -> Flags:
@@ -162,7 +164,8 @@ class Setting:
         else:
             ids, notes = cohort.ids.tolist(), self.subject.notes
             stores = [
-                self.workspace.store(learnt.store_key(k), cohort.tiling, ids, notes(name, k)) for name, k in tiled
+                self.workspace.store(learnt.store_key(k, self.plan), cohort.tiling, ids, notes(name, k))
+                for name, k in tiled
             ]
             built = matrices.build_stored(fitted, cohort, stores)
             built = [matrices.loaded(matrix) for matrix in built] if self.plan.kernels == "memory" else built

@@ -1,13 +1,11 @@
 """What `fit` and `cross_validate` share: align, plan, read the genotypes once, build the kernels, and run REML."""
 
 import logging
-import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache, partial
-from importlib.metadata import version
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,7 +24,7 @@ from scalegk.inference.frame import naming, require_variation
 from scalegk.inference.methods import Chained, Loss, Reml
 from scalegk.inference.mixed import MixedModel, Solved
 from scalegk.inference.reml import RemlFit
-from scalegk.inference.structure import Records, Structure, components_of
+from scalegk.inference.structure import Records, Structure, component_names, components_of
 from scalegk.kernels.held import Held
 from scalegk.kernels.terms import KernelTerms, Parameter
 from scalegk.linalg.passes import side_by_side
@@ -35,7 +33,7 @@ from scalegk.planning.planner import Wishes, check_seed
 from scalegk.runtime.digest import digest
 from scalegk.runtime.journal import Journal
 from scalegk.runtime.resources import Capacity, Runtime
-from scalegk.variables import PERMANENT, RESIDUAL, VERSION, Flags, Floats
+from scalegk.variables import PERMANENT, RESIDUAL, VERSION, Flags, Floats, versions
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +44,7 @@ Traits = tuple[str, ...]
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """One REML run. `precision` is (traits, records), and zero for those not used. `name` is what an error calls it."""
+    """One fit. `precision` is (traits, records), and zero for those not used. `name` is what an error calls it."""
 
     name: str
     traits: Traits
@@ -60,6 +58,11 @@ class Fit:
     @property
     def used(self) -> Flags:
         return self.precision > 0
+
+    @property
+    def evenly_weighted(self) -> bool:
+        """Whether the weights are within a factor of 100. Beyond that, conjugate gradient takes many more steps."""
+        return bool(self.precision.max() <= 100 * self.precision.min(where=self.used, initial=np.inf))
 
     @property
     def key(self) -> str:
@@ -108,7 +111,7 @@ class Request:
         (records, _), terms = self.table.records(), self.subject.terms
         fits, given = [Fit.of(records, traits) for traits in self.given], next(iter(self.given.values()))
         permanent = any(self.has_permanent(records, fit) for fit in fits)
-        free = {*terms.kernels, *records.random, *[PERMANENT] * permanent, RESIDUAL} - set(given.variances)
+        free = set(component_names(terms, records, permanent)) - set(given.variances)
         for trait, values in records.traits.items() if free else ():
             require_variation(values[~np.isnan(values)], f"The trait {trait!r}")
         searched = len(terms.estimated.keys() - given.parameters.keys())
@@ -130,7 +133,7 @@ class Request:
             scored=0
             if folds or isinstance(method, Loss) or (wishes.reliability == "none" and not drawn)
             else len(records.traits),
-            folds=bool(folds),
+            hurried=bool(folds) and all(fit.evenly_weighted for fit in fits),
             left_out=left_out,
         )
         return plan_for(self.subject, job, wishes, runtime, capacity)
@@ -148,7 +151,7 @@ class Request:
             held.check_imported(self.source.ids, learnt.known)
             log.info("Kernels are ready: %s.", some(held.terms.kernels, 100))
             permanent = any(self.has_permanent(records, Fit.of(records, traits)) for traits in self.given)
-            components = [*held.terms.kernels, *records.random, *[PERMANENT] * permanent, RESIDUAL]
+            components = component_names(held.terms, records, permanent)
             yield Training(self, setting, learnt, held, records, rows, components)
 
 
@@ -253,7 +256,10 @@ class Training:
         workspace, plan, records = self.setting.workspace, self.setting.plan, self.records
         if workspace is None or workspace.temporary:
             return None
-        keys, means = [self.learnt.store_key(kernel) for kernel in terms.kernels.values()], self.request.formula.means
+        keys, means = (
+            [self.learnt.store_key(kernel, plan) for kernel in terms.kernels.values()],
+            self.request.formula.means,
+        )
         method = self.request.formula.method
         data = records.sample, records.design.covariates, records.design.levels, records.labels, records.random
         model = fit.precision, y, given, means.precorrected, means.known, plan.solver, method.spec, plan.seed, VERSION
@@ -272,7 +278,7 @@ class Training:
 
     def provenance(self) -> dict[str, Any]:
         """How a result was made."""
-        table = self.request.table
+        table, means = self.request.table, self.request.formula.means
         return {
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "versions": dict(versions()),
@@ -280,13 +286,9 @@ class Training:
             "factors": table.factors,
             "random": table.random,
             "weights": table.weights,
+            "precorrected": means.precorrected,
+            "known_mean": means.known,
             "method": self.request.formula.method.spec,
             "seed": self.setting.plan.seed,
             "plan": self.setting.plan.summary(),
         }
-
-
-@cache
-def versions() -> dict[str, str]:
-    libraries = ("numpy", "scipy", "dask", "xarray", "zarr", "numba")
-    return {"scalegk": VERSION, "python": platform.python_version()} | {name: version(name) for name in libraries}

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from scalegk.api.account import Account
+from scalegk.api.account import Account, report_dropped
 from scalegk.api.comparison import ModelLike
-from scalegk.api.genotypes import report_dropped
 from scalegk.api.model import spread_over
 from scalegk.api.scores import score
 from scalegk.api.validation import Validation

@@ -15,7 +15,6 @@ import click
 import xarray as xr
 
 from scalegk.api.plan import plan
-from scalegk.api.training import versions
 from scalegk.cli import options
 from scalegk.cli.cluster import Cluster
 from scalegk.cli.outputs import write_account
@@ -23,6 +22,7 @@ from scalegk.cli.terminal import Terminal, printable
 from scalegk.formats.staging import staged
 from scalegk.report.page import write_report
 from scalegk.runtime.resources import Runtime
+from scalegk.variables import versions
 
 log = logging.getLogger("scalegk")
 

@@ -66,10 +66,11 @@ def set_test(run: Run, out: Path, **settings: Any) -> None:
     ]
 
     def opened() -> xr.Dataset:
-        missing, ds = settings["missing_calls"], reading.open_inputs(settings, KernelTerms(kernels))
+        missing, dosages = settings["missing_calls"], settings["dosages"]
+        ds = reading.open_inputs(settings, KernelTerms(kernels))
         if path := settings["candidates"]:
-            like = {"coding": ds.attrs.get(CODING), "ploidy": ds.attrs.get(PLOIDY), "missing": missing}
-            settings["candidates"] = open_genotypes(path, **(like if is_table(Path(path)) else {}))
+            like = {"coding": ds.attrs.get(CODING), "missing": missing} if is_table(Path(path)) else {}
+            settings["candidates"] = open_genotypes(path, ploidy=ds.attrs.get(PLOIDY), dosages=dosages, **like)
         return ds
 
     if run.dry_run:

@@ -94,6 +94,6 @@ class Terminal(logging.Handler):
         body = [list(row) for row in rows]
         cells = [list(header), *([_cell(value) for value in row] for row in body)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        pads = [str.ljust if isinstance(value, str) else str.rjust for value in body[0]]
+        pads = [str.ljust if isinstance(value, str) else str.rjust for value in (body or cells)[0]]
         for row in cells:
             self.say("  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)).rstrip())

@@ -1,16 +1,15 @@
 """Small files about markers, samples or environments: lists of ids, and tables of numbers by id."""
 
 import re
-from collections import Counter
 from collections.abc import Set
 from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from scalegk.errors import InputError, some
+from scalegk.errors import InputError, repeated, some
 from scalegk.formats.phenotypes import Phenotypes, read_phenotypes
-from scalegk.formats.table import names_ids, open_rows
+from scalegk.formats.table import names_ids, read_rows
 from scalegk.formats.text import MISSING, MissingCodes, number, open_text, tidy, unprotect
 from scalegk.formats.workbook import is_workbook, open_sheet
 from scalegk.variables import NOT_NUMERIC, SUSPECT_MESSAGE, Floats, Texts
@@ -54,8 +53,7 @@ def read_samples(path: Path, known: Set[str]) -> list[str]:
 
 def read_weights(path: Path, known: Set[str]) -> tuple[tuple[str, float], ...]:
     """From a table with a column of `known` ids and one of numbers, or one called weight. The header is optional."""
-    with open_rows(path) as (separator, found):
-        rows = [(line, [unprotect(tidy(cell)) for cell in cells]) for line, cells in found]
+    separator, rows = read_rows(path)
     columns = list(zip_longest(*(cells for _, cells in rows), fillvalue=""))
     key = max(range(len(columns)), key=lambda k: (len(known & set(columns[k])), k))
     start = next((row for row, name in enumerate(columns[key]) if name in known), None)
@@ -82,9 +80,8 @@ def read_weights(path: Path, known: Set[str]) -> tuple[tuple[str, float], ...]:
 def read_keyed(path: Path, known: Set[str]) -> Phenotypes:
     """A table with one row for each id. `known` settles which column holds them."""
     table = read_phenotypes(path, None, MissingCodes(None), known, 10**6)
-    repeated = [name for name, times in Counter(table.ids).items() if times > 1]
-    if repeated:
-        raise InputError(f"{path.name} has more than one row for {some(repeated)}. Keep one for each.")
+    if twice := repeated(table.ids):
+        raise InputError(f"{path.name} has more than one row for {some(twice)}. Keep one for each.")
     if known.isdisjoint(table.ids):
         raise InputError(
             f"None of the {len(table.ids):,} ids in {path.name} is known (file: {table.ids[0]!r}; expected: "

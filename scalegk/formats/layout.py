@@ -1,7 +1,6 @@
 """sgkit's layout of a genotype Dataset, made and read without importing sgkit, which takes seconds."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from dask.base import is_dask_collection
 
-from scalegk.errors import InputError, some
+from scalegk.errors import InputError, repeated, some
 from scalegk.formats.text import MISSING, may_be_thousands, number, tidy
 from scalegk.runtime.graph import dask_array
 from scalegk.variables import PLOIDY, VERSION, Array, Texts
@@ -18,6 +17,7 @@ from scalegk.variables import PLOIDY, VERSION, Array, Texts
 log = logging.getLogger(__name__)
 
 SOURCE = f"scalegk-{VERSION}"
+CALLS = ("call_dosage", "call_genotype")
 CALL_DIMENSIONS = ("variants", "samples", "ploidy")
 CHUNKS = {"variants": 1024, "samples": 4096}  # a task holds a few chunks at once, under any budget
 
@@ -70,9 +70,8 @@ def sample_ids(ds: xr.Dataset) -> Texts:
     if "sample_id" not in ds:
         raise InputError("The genotypes have no sample_id variable. Add one along the 'samples' dimension.")
     ids = texts(ds["sample_id"])
-    repeated = [name for name, times in Counter(ids).items() if times > 1]
-    if repeated:
-        raise InputError(f"The genotypes have more than one sample called {some(repeated)}. Ids must be unique.")
+    if twice := repeated(ids):
+        raise InputError(f"The genotypes have more than one sample called {some(twice)}. Ids must be unique.")
     return ids
 
 
@@ -81,7 +80,7 @@ def call_array(ds: xr.Dataset, lazy: bool = True) -> tuple[Any, int]:
 
     They are a Dask array or, unless they must be `lazy`, the NumPy array that the Dataset has.
     """
-    name = next((name for name in ("call_dosage", "call_genotype") if name in ds), None)
+    name = next((name for name in CALLS if name in ds), None)
     if name is None:
         raise InputError(f"The Dataset has neither call_genotype nor call_dosage; it has {some(ds.variables, 12)}.")
     dimensions = CALL_DIMENSIONS[: 2 if name == "call_dosage" else 3]

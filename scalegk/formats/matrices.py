@@ -1,14 +1,13 @@
 """Kernels that other programs made: GCTA's ``.grm.bin``, a labelled table, or a tile store."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
-from scalegk.errors import InputError, some
+from scalegk.errors import InputError, repeated, some
 from scalegk.formats import dosage, grm
 from scalegk.formats.table import open_table
 from scalegk.formats.text import MISSING, number, tidy, unprotect
@@ -118,8 +117,8 @@ def _read_table(path: Path) -> tuple[Texts, Floats]:
                     k = parsed.index(None) + 1
                     raise InputError(f"{table.place(line, k)}: {cells[k]!r} is not a number.") from None
                 rows.append(np.array([found[0] for found in parsed if found]))
-    if repeated := [name for name, times in Counter(ids).items() if times > 1]:
-        raise InputError(f"{path.name} has more than one row for {some(repeated)}.")
+    if twice := repeated(ids):
+        raise InputError(f"{path.name} has more than one row for {some(twice)}.")
     if names == [re.sub(r"[^\w.]", ".", name if name[:1].isalpha() else f"X{name}") for name in ids]:
         names = ids  # as R rewrites the names of columns
     if len(names) + 1 == len(ids):

@@ -7,8 +7,8 @@ from collections.abc import Set
 from pathlib import Path
 
 from scalegk.errors import InputError, some
-from scalegk.formats.table import names_ids, names_row_numbers, open_rows
-from scalegk.formats.text import MISSING, number, tidy, unprotect
+from scalegk.formats.table import names_ids, names_row_numbers, read_rows
+from scalegk.formats.text import MISSING, number
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +28,7 @@ def parent(cell: str) -> str:
 
 def read_pedigree(path: Path, known: Set[str]) -> list[tuple[str, str, str]]:
     """The columns are found by name. Three with other names, or with no header, are taken in that order."""
-    with open_rows(path) as (_, found):
-        rows = [(line, [unprotect(tidy(cell)) for cell in cells]) for line, cells in found]
+    _, rows = read_rows(path)
     start, width, columns = _layout(path, [cells for _, cells in rows], known)
     log.info("%s: individual, sire and dam are in columns %d, %d and %d.", path.name, *(k + 1 for k in columns))
     pedigree = []

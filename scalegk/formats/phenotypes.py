@@ -1,7 +1,6 @@
 """Phenotype tables: text ids, and columns that are numbers where all their cells are."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from scalegk.errors import InputError, some
+from scalegk.errors import InputError, repeated, some
 from scalegk.formats.shapes import plink_header, widened
 from scalegk.formats.table import Table, names_ids, names_row_numbers, open_table
 from scalegk.formats.text import MissingCodes, may_be_thousands, number, tidy, unprotect
@@ -48,7 +47,7 @@ def read_phenotypes(
         rows = list(table.rows)
     if not rows:
         raise InputError(f"{path} has a header but no rows.")
-    if twice := [name for name, times in Counter(table.header).items() if name and times > 1]:
+    if twice := repeated(filter(None, table.header)):
         raise InputError(f"{path.name} has more than one column called {some(sorted(twice))}. Rename them.")
     cells = [[unprotect(tidy(cell)) for cell in column] for column in zip(*(row for _, row in rows), strict=True)]
     key = _guess_ids(table, cells, known) if id_column is None else _find_ids(table, id_column)

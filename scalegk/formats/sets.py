@@ -8,7 +8,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from scalegk.errors import InputError
-from scalegk.formats.table import Row, open_rows
+from scalegk.formats.table import Row, read_rows
 from scalegk.formats.text import MISSING, may_be_thousands, number, open_text, tidy, unprotect
 
 log = logging.getLogger(__name__)
@@ -34,8 +34,7 @@ def _find(header: list[str], names: tuple[str, ...]) -> int | None:
 
 def read_sets(path: Path, is_known: Callable[[str], bool]) -> dict[str, list[str]]:
     """Each set's variants, in the order of the file. With two columns, the header is optional."""
-    with open_rows(path) as (_, found):
-        rows = [(line, [unprotect(tidy(cell)) for cell in cells]) for line, cells in found]
+    _, rows = read_rows(path)
     heads = [_as_header(cells) for _, cells in rows[:50]]
     start = next((k + 1 for k, own in enumerate(heads) if set(own) & set(_SETS) and set(own) & set(_VARIANTS)), 0)
     header = heads[start - 1] if start else []

@@ -93,23 +93,29 @@ def open_table(path: Path, headless: Callable[[list[list[str]]], list[str] | Non
         yield Table(path, separator, header, _checked(chain(top[start + 1 :], rows), header, path))
 
 
-def _split(lines: Iterable[str], separator: str, strict: bool) -> Any:
+def read_rows(path: Path) -> tuple[str, list[Row]]:
+    """The separator, and all rows with their cells tidied."""
+    with open_rows(path) as (separator, rows):
+        return separator, [(line, [unprotect(tidy(cell)) for cell in cells]) for line, cells in rows]
+
+
+def _split(lines: Iterable[str], separator: str) -> Any:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _agreement(lines: list[str], separator: str) -> int:
     """How many lines have the commonest number of cells, two or more."""
     try:
-        widths = Counter(len(cells) for cells in _split(lines, separator, False) if len(cells) > 1)
+        widths = Counter(len(cells) for cells in _split(lines, separator) if len(cells) > 1)
     except csv.Error:
         return 0
     return max(widths.values(), default=0)
 
 
 def _rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
-    reader, line = _split(lines, separator, False), 0
+    reader, line = _split(lines, separator), 0
     try:
         for cells in reader:
             # Only a header has cause to span lines: elsewhere, an open quote has swallowed rows.

@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -81,3 +81,9 @@ def protect(text: str) -> str:
 def unprotect(cell: str) -> str:
     """Undo `protect`."""
     return cell[1:] if cell.startswith("'") and protect(cell[1:]) == cell else cell
+
+
+def near_misses(names: Sequence[str], known: Iterable[str]) -> list[str]:
+    """Each of the `names` that is loosely one of the `known`, as "name ~ known"."""
+    similar = {loose(name): name for name in known} if names else {}
+    return [f"{name} ~ {similar[loose(name)]}" for name in names if loose(name) in similar]

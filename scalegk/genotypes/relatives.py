@@ -15,6 +15,7 @@ import numpy as np
 from scalegk.genotypes.calls import WORD, FloatCalls, HeldCalls, StoredCalls, centred
 from scalegk.genotypes.markers import Coding, Markers
 from scalegk.genotypes.pedigree import Pedigree
+from scalegk.genotypes.views import ByContent
 from scalegk.runtime.digest import digest
 from scalegk.runtime.graph import Graph, Handle
 from scalegk.runtime.places import Place
@@ -27,19 +28,13 @@ BLOCK_VALUES = 2**22  # imputed codes, over the whole pedigree, that one task ma
 
 
 @dataclass(frozen=True, eq=False)
-class Relatives:
+class Relatives(ByContent):
     pedigree: Pedigree
     genotyped: Flags
 
     @cached_property
-    def _key(self) -> str:
+    def key(self) -> str:
         return digest(self.pedigree.parents, self.genotyped)
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Relatives) and self._key == other._key
 
     def expected(self, values: Floats) -> Floats:
         """Fill in the ungenotyped members' rows of a block of values, (members, vectors)."""

@@ -115,7 +115,7 @@ def _allele_sets(variants: Variants) -> list[frozenset[str]]:
 
 
 def _keys(variants: Variants, by_name: bool, with_alleles: bool) -> dict[object, int]:
-    labels = variants.names.tolist() if by_name else [locus.removeprefix("chr") for locus in variants.loci]
+    labels = variants.names.tolist() if by_name else list(map(bare_contig, variants.loci))
     keys = list(zip(labels, _allele_sets(variants), strict=True)) if with_alleles else labels
     times = Counter(keys)
     return {key: place for place, key in enumerate(keys) if labels[place] and times[key] == 1}

@@ -14,7 +14,9 @@ from scalegk.runtime.digest import digest
 from scalegk.variables import Array, Flags, Floats, Indexes
 
 
-class _ByContent:
+class ByContent:
+    """Equal where the digests are."""
+
     @cached_property
     def key(self) -> str:
         raise NotImplementedError
@@ -23,11 +25,11 @@ class _ByContent:
         return hash(self.key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByContent) and self.key == other.key
+        return isinstance(other, ByContent) and self.key == other.key
 
 
 @dataclass(frozen=True, eq=False)
-class View(_ByContent):
+class View(ByContent):
     """The markers that are `kept` (None for all) and, with a `seed`, missing calls drawn at random."""
 
     kept: Flags | None = None
@@ -57,7 +59,7 @@ class View(_ByContent):
 
 
 @dataclass(frozen=True, eq=False)
-class Codes(_ByContent):
+class Codes(ByContent):
     """Z: the centred codes of a view's calls, each marker's times the root of its weight."""
 
     coding: Coding

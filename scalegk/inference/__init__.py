@@ -1,1 +1,1 @@
-"""REML, BLUP and cross-validation, written against the solver contract."""
+"""REML, BLUP, samplers, set tests and folds."""

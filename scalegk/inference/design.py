@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scalegk.errors import InputError, some
+from scalegk.errors import InputError, repeated, some
 from scalegk.linalg.span import Span
 from scalegk.variables import INTERCEPT, Flags, Floats, Indexes, Texts
 
@@ -63,9 +63,8 @@ def make_design(records: int, covariates: Mapping[str, Floats], factors: Mapping
             f"{MOST_LEVELS:,}. Give one as --random or, if it is a measurement, as a covariate."
         )
     terms = [INTERCEPT, *covariates, *(f"{name}={level}" for name in levels for level in levels[name])]
-    if len(set(terms)) < len(terms):
-        twice = next(term for term in terms if terms.count(term) > 1)
-        raise InputError(f"Two fixed effects would both be called {twice!r}. Rename that column.")
+    if twice := repeated(terms):
+        raise InputError(f"Two fixed effects would both be called {twice[0]!r}. Rename that column.")
     return Design(np.empty(0), np.empty(0, np.intp), np.array(terms, object)).like(records, covariates, factors)
 
 

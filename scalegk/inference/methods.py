@@ -29,11 +29,6 @@ class Method(Recipe):
         """Once all settings are in."""
         return self
 
-    @property
-    def tasks(self) -> int:
-        """That one fit can keep busy."""
-        return 1
-
 
 @dataclass(frozen=True, kw_only=True)
 class Reml(Method):
@@ -66,10 +61,6 @@ class Chained(Method):
     def kept(self) -> int:
         return (self.iterations - self.discarded) // self.thin
 
-    @property
-    def tasks(self) -> int:
-        return self.chains
-
 
 @dataclass(frozen=True, kw_only=True)
 class Gibbs(Chained):
@@ -89,10 +80,6 @@ class Loss(Method):
 
     grouped = False
     inner_folds: int = setting(5, whole(2, 50))
-
-    @property
-    def tasks(self) -> int:
-        return self.inner_folds
 
 
 @dataclass(frozen=True, kw_only=True)

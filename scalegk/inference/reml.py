@@ -132,32 +132,30 @@ def reml(solver: Solver, y: Floats, bounds: Bounds, spread: Floats, start: Float
 
 
 def _first_point(likelihood: _Likelihood, guide: Guide | None, start: Floats) -> _Point:
-    """Where the climb begins. A guide leads near the peak and, corrected by an evaluation there, nearer still."""
+    """Where the climb begins. A guide leads near the peak and, corrected by an evaluation there, nearer still.
 
-    bounds = likelihood.bounds
+    It only saves time: where it fails, the climb begins with what was found until then.
+    """
+    bounds, best = likelihood.bounds, None
 
-    def peak(origin: Floats, known: _Point | None) -> Floats:
-        assert guide is not None
-        # The guide only saves time. Whatever defeats it, the likelihood itself either copes with or names.
+    def peak(rough: Guide, known: _Point | None) -> Floats:
+        if known:
+            rough.correct(bounds.whole(known.variances), known.terms)
+        cheap = _Likelihood(rough, bounds)
+        first = cheap(known.variances if known else start)
+        return _climb(cheap, first if known else _identified(first, bounds)).variances
+
+    if guide:
         with suppress(ConvergenceError, NotPositiveDefiniteError):
-            if known:
-                guide.correct(bounds.whole(origin), known.terms)
-            rough = _Likelihood(guide, bounds)
-            first = rough(origin)
-            _require_identifiable(first, bounds)
-            return _climb(rough, first).variances
-        return origin
-
-    point = likelihood(likelihood.recall(start, -1, partial(peak, start, None)) if guide else start)
-    _require_identifiable(point, bounds)
-    if guide is None:
-        return point
-    nearer = likelihood.recall(point.variances, -2, partial(peak, point.variances, point))
-    return point if np.array_equal(nearer, point.variances) else likelihood(nearer)
+            best = likelihood(likelihood.recall(start, -1, partial(peak, guide, None)))
+            nearer = likelihood.recall(best.variances, -2, partial(peak, guide, best))
+            if not np.array_equal(nearer, best.variances) and (trial := likelihood(nearer)).value > best.value - 1e-6:
+                best = trial
+    return best or _identified(likelihood(start), bounds)
 
 
-def _require_identifiable(point: _Point, bounds: Bounds) -> None:
-    """Refuse a term that the fixed effects absorb, or two that are the same.
+def _identified(point: _Point, bounds: Bounds) -> _Point:
+    """At the starting point, refuse a term that the fixed effects absorb, or two that are the same.
 
     Several that are only nearly dependent, such as a range of bandwidths, are fine: the bounds settle them.
     """
@@ -172,6 +170,7 @@ def _require_identifiable(point: _Point, bounds: Bounds) -> None:
             f"The variance of {some(tied)} cannot be estimated: in these records they cannot be told from "
             f"{others}. Leave one out, or change a kernel's parameters."
         )
+    return point
 
 
 def _climb(likelihood: _Likelihood, point: _Point, closeness: float = _TOLERANCE) -> _Point:

@@ -68,6 +68,11 @@ class Component:
         return self.kernel is not None or self.name == PERMANENT
 
 
+def component_names(terms: KernelTerms, records: Records, permanent: bool) -> list[str]:
+    """In the order of `components_of`."""
+    return [*terms.kernels, *records.random, *[PERMANENT] * permanent, RESIDUAL]
+
+
 def components_of(
     terms: KernelTerms, matrices: Mapping[str, KernelMatrix], records: Records, permanent: bool
 ) -> list[Component]:

@@ -49,7 +49,6 @@ class Radial(Banded, Weighted):
 class Gaussian(Radial):
     name = "gaussian"
     drawn = True
-    bears_rounding = True
     h: Any = setting(1.0, number_or_rule)
 
     def combine(self, tiles: Iterator[Floats]) -> Floats:

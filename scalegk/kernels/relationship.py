@@ -52,6 +52,10 @@ class FromPedigree(Kernel):
     def relationships(self, rows: Indexes, columns: Indexes, paired: bool) -> Floats:
         return self.tree.diagonal[rows] if paired else self.tree.between(rows, columns)
 
+    def related(self, sides: Sides, block: Floats) -> Floats:
+        """A·block."""
+        return self.tree.multiply(self.spread_out(sides, block))[self.tree.places(sides.targets.ids)]
+
     def spread_out(self, sides: Sides, block: Floats) -> Floats:
         """A block of vectors on the training samples, as one on all members."""
         spread = np.zeros((len(self.tree.ids), block.shape[1]))
@@ -72,7 +76,7 @@ class Numerator(FromPedigree):
         return self.relationships(*pairs.features(self), pairs.paired)
 
     def multiply(self, sides: Sides, block: Floats) -> Floats:
-        return self.tree.multiply(self.spread_out(sides, block))[self.tree.places(sides.targets.ids)]
+        return self.related(sides, block)
 
 
 @dataclass(frozen=True, kw_only=True)

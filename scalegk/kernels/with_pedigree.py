@@ -35,8 +35,7 @@ class Blend(FromPedigree, Additive):
         return values
 
     def multiply(self, sides: Sides, block: Floats) -> Floats:
-        related = self.tree.multiply(self.spread_out(sides, block))[self.tree.places(sides.targets.ids)]
-        return super().multiply(sides, block) + self.pedigree * related
+        return super().multiply(sides, block) + self.pedigree * self.related(sides, block)
 
 
 @dataclass(frozen=True, kw_only=True)

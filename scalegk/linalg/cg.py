@@ -11,6 +11,10 @@ from scalegk.runtime.progress import stage
 from scalegk.variables import Floats
 
 MOST_STEPS = 5000
+INDEFINITE = (
+    "The covariance matrix is not positive definite, or not finite. The cholesky solver names the sample at which "
+    "it fails."
+)
 
 Product = Callable[[Floats], Floats]
 
@@ -44,9 +48,7 @@ class Solution:
         return self.norms * values
 
 
-def conjugate_gradient(
-    matmul: Product, rhs: Floats, precondition: Product, tolerance: Floats | float, most_steps: int = MOST_STEPS
-) -> Solution:
+def conjugate_gradient(matmul: Product, rhs: Floats, precondition: Product, tolerance: Floats | float) -> Solution:
     """Solve A·x = rhs, where `matmul` applies A and `precondition` applies M⁻¹.
 
     All columns share each pass over A, and a column leaves the block once its residual, in the norm of M⁻¹,
@@ -61,18 +63,15 @@ def conjugate_gradient(
     coefficients: list[Floats] = []
     with stage("Conjugate gradient") as advance:
         while len(active):
-            if len(coefficients) == most_steps:
+            if len(coefficients) == MOST_STEPS:
                 raise ConvergenceError(
                     f"Conjugate gradient reached a relative residual of {np.sqrt(current / norms[active]).max():.1e} "
-                    f"in {most_steps} steps, and needs {np.min(tolerance):.0e}. Use the cholesky solver."
+                    f"in {MOST_STEPS} steps, and needs {np.min(tolerance):.0e}. Use the cholesky solver."
                 )
             image = matmul(direction)
             curvature = column_dots(direction, image)
             if not np.all(curvature > 0):
-                raise NotPositiveDefiniteError(
-                    "The covariance matrix is not positive definite, or not finite. The cholesky solver "
-                    "names the sample at which it fails."
-                )
+                raise NotPositiveDefiniteError(INDEFINITE)
             alpha = current / curvature
             partial += direction * alpha
             residual -= image * alpha

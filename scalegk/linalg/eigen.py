@@ -36,14 +36,14 @@ class Eigen:
 def add_dense(graph: Graph, matrix: Operator) -> Handle:
     """Add the task that puts a matrix together."""
     whole = WeightedSum([(1.0, matrix)], matrix.tiling)
-    return graph.add(_assemble, [whole.tile(*at) for at in matrix.tiling.lower_triangle], matrix.tiling)
+    return graph.add(assemble, [whole.tile(*at) for at in matrix.tiling.lower_triangle], matrix.tiling)
 
 
 def add_eigen(graph: Graph, term: Operator, fixed: FixedSpace) -> Handle:
     return graph.add(_decompose, add_dense(graph, term), fixed)
 
 
-def _assemble(tiles: Sequence[Floats], tiling: Tiling) -> Floats:
+def assemble(tiles: Sequence[Floats], tiling: Tiling) -> Floats:
     matrix, at = np.empty((tiling.length, tiling.length)), tiling.slices
     for (i, j), tile in zip(tiling.lower_triangle, tiles, strict=True):
         matrix[at[j], at[i]], matrix[at[i], at[j]] = tile.T, tile

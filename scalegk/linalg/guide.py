@@ -7,6 +7,7 @@ estimator of survey sampling, with these traces as control variates. Near the ev
 
 import numpy as np
 
+from scalegk.errors import ConvergenceError
 from scalegk.linalg.contract import Estimate, Terms
 from scalegk.linalg.lanczos import LanczosLikelihood, Recurrence, integrands, random_signs
 from scalegk.linalg.operators import Operator
@@ -17,6 +18,7 @@ from scalegk.variables import Floats
 GUIDE_COLUMNS = 16  # the trait and the probes
 _PROBES = GUIDE_COLUMNS - 1
 _STEPS, _ROWS_A_STEP = 30, 100  # the longest run takes about as long as one exact evaluation
+_USELESS = 0.05  # a residual, whose square is the error of the quadrature
 
 
 class LanczosGuide(LanczosLikelihood):
@@ -36,7 +38,10 @@ class LanczosGuide(LanczosLikelihood):
         self._known[3:], self._evaluated, self._most = [*terms.logdet.value, *terms.traces.value], variances, 0
 
     def _unsettled(self, scale: float, shift: float) -> list[Recurrence]:
-        return [run for run in super()._unsettled(scale, shift) if len(run.alphas) < self._most]
+        runs = super()._unsettled(scale, shift)
+        if any(len(run.alphas) >= self._most and run.residual(scale, shift) > _USELESS for run in runs):
+            raise ConvergenceError("The run is too short to be a guide at these variances.")
+        return [run for run in runs if len(run.alphas) < self._most]
 
     def _probed(self, variances: Floats) -> tuple[Estimate, Estimate]:
         nodes, weights = (part.ravel() for part in self.probes.rule())

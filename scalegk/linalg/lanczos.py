@@ -9,7 +9,7 @@ tridiagonal matrices and two blocks of vectors are kept.
 import numpy as np
 
 from scalegk.errors import ConvergenceError, NotPositiveDefiniteError
-from scalegk.linalg.cg import MOST_STEPS, Product, column_dots, gauss_rule
+from scalegk.linalg.cg import INDEFINITE, MOST_STEPS, Product, column_dots, gauss_rule
 from scalegk.linalg.contract import Estimate, Terms
 from scalegk.linalg.operators import Operator
 from scalegk.linalg.span import FixedSpace
@@ -60,19 +60,19 @@ class Recurrence:
         self.alphas.append(alpha)
         self.betas.append(beta)
 
-    def settled(self, scale: float, shift: float) -> bool:
-        """Whether conjugate gradient on scale·SKS + shift would have converged by now."""
+    def residual(self, scale: float, shift: float) -> float:
+        """The largest that conjugate gradient on scale·SKS + shift would have by now."""
         residual, carried = np.ones(len(self.norms)), np.zeros(len(self.norms))
         for alpha, beta in zip(self.alphas, self.betas, strict=True):
             pivot = scale * alpha + shift - carried
             if not np.all(pivot > 0):
-                raise NotPositiveDefiniteError(
-                    "The covariance matrix is not positive definite, or not finite. The cholesky solver "
-                    "names the sample at which it fails."
-                )
+                raise NotPositiveDefiniteError(INDEFINITE)
             residual *= scale * beta / pivot
             carried = (scale * beta) ** 2 / pivot
-        return len(self.alphas) >= _FEWEST_STEPS and bool(np.all(residual < self.tolerance))
+        return float(residual.max())
+
+    def settled(self, scale: float, shift: float) -> bool:
+        return self.residual(scale, shift) < self.tolerance and len(self.alphas) >= _FEWEST_STEPS
 
     def rule(self) -> tuple[Floats, Floats]:
         """Nodes, and weights that sum to one, each (columns, steps)."""
@@ -86,6 +86,8 @@ class Recurrence:
 def integrands(nodes: Floats, variances: Floats) -> Floats:
     """The functions of SKS whose traces are log det, tr(PK) and tr P, at the nodes."""
     v = variances[0] * nodes + variances[1]
+    if not np.all(v > 0):
+        raise NotPositiveDefiniteError(INDEFINITE)
     return np.stack([np.log(v), nodes / v, 1 / v])
 
 

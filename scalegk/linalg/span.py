@@ -67,6 +67,10 @@ class Span:
         third = _solve(self._last[2], third - self._last[0].T @ first - self._last[1].T @ second, "T")
         return self.expand(np.concatenate([first, second, third]))
 
+    def basis(self) -> Floats:
+        """Q, dense."""
+        return self.expand(np.eye(len(self.kept)))
+
     def expand(self, coordinates: Floats) -> Floats:
         """Q·coordinates."""
         first, second, third = np.split(coordinates, self._ends)
@@ -126,6 +130,6 @@ class FixedSpace:
         """An orthonormal basis, dense."""
         basis, start = np.zeros((self.rows, self.rank)), 0
         for rows, span in self.parts:
-            basis[rows, start : start + len(span.kept)] = span.expand(np.eye(len(span.kept)))
+            basis[rows, start : start + len(span.kept)] = span.basis()
             start += len(span.kept)
         return basis

@@ -55,10 +55,12 @@ class Cost:
         if layout.factor == "memory":  # In the course of a factorisation, most tiles visit most workers.
             spread += self._factor_bytes * min(workers, 4)
         held = (spread + (0 if self._stored else calls)) * (_IMBALANCE if workers > 1 else 1) / workers
-        running = max(self._reading_bytes, self._tile_task_bytes * self._threads_each + self._pass_bytes)
+        running = max(self._reading_bytes, self._tile_task_bytes * self.capacity.threads_each + self._pass_bytes)
         running += self._method.shared + self._method.each * layout.width
         idle = PROCESS_BYTES if self.capacity.workers else 0
-        return int(idle + self.job.held_bytes * self._threads_each + held + (calls if self._stored else 0) + running)
+        return int(
+            idle + self.job.held_bytes * self.capacity.threads_each + held + (calls if self._stored else 0) + running
+        )
 
     @cached_property
     def client_bytes(self) -> int:
@@ -140,7 +142,13 @@ class Cost:
             flops += records**3 * thirds / 3 + 50 * GUIDE_COLUMNS * n * n * job.evaluations * job.plain
         elif layout.solver == "spectral":
             flops += (
-                _EIGH_FLOPS * records**3 * job.fits * job.trials / job.sharing * capacity.threads / self._threads_each
+                _EIGH_FLOPS
+                * records**3
+                * job.fits
+                * job.trials
+                / job.sharing
+                * capacity.threads
+                / self.capacity.threads_each
             )
         if layout.solver != "cg":
             flops += records**2 * (4 * job.fixed * job.evaluations + 4 * records * job.fits * job.left_out)
@@ -175,10 +183,6 @@ class Cost:
     @property
     def _triangle_tiles(self) -> int:
         return self._tiles * (self._tiles + 1) // 2
-
-    @property
-    def _threads_each(self) -> int:
-        return math.ceil(self.capacity.threads / max(self.capacity.workers, 1))
 
     @property
     def _call_bytes(self) -> float:
@@ -224,7 +228,7 @@ class Cost:
         """Stored chunks, blocks cut from them, and the blocks of the tiles that are being put together."""
         job = self.job
         block = min(BLOCK_CALLS, self.layout.tile * job.markers) * (1 + 4 * job.bytes_per_call * 2)
-        return self._threads_each * (6 * job.chunk_bytes + 2 * block + 3 * self._panel_bytes)
+        return self.capacity.threads_each * (6 * job.chunk_bytes + 2 * block + 3 * self._panel_bytes)
 
     @property
     def _tile_task_bytes(self) -> float:
@@ -241,7 +245,9 @@ class Cost:
             if layout.matrix_free or job.candidates or layout.reliability == "estimated"
             else 0
         )
-        spectral = 8 * 5 * job.records**2 * layout.width / self._threads_each if layout.solver == "spectral" else 0
+        spectral = (
+            8 * 5 * job.records**2 * layout.width / self.capacity.threads_each if layout.solver == "spectral" else 0
+        )
         return 8 * tiles * layout.tile**2 + 2 * self._panel_bytes + slabs + effects + spectral
 
     @property

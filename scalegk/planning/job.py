@@ -16,7 +16,8 @@ class Job:
     has one kernel and the residual. Each of the `fits` takes `trials` runs of REML, and `sharing` of them use one set
     of records. `traits` are fitted together, and `environments` interact with kernels. `crossed_levels` belong to all
     factors but the largest. `scored` counts the traits whose `targets` get reliabilities. `candidates` are samples
-    besides the training ones. `components` are all but the residual.
+    besides the training ones. `components` are all but the residual. `hurried` fits are folds that conjugate gradient
+    suits. No fit `bears_rounding` to float32, which is as large as the least residual variance.
     """
 
     samples: int
@@ -42,7 +43,7 @@ class Job:
     fits: int = 0
     trials: int = 1
     sharing: int = 1
-    folds: bool = False
+    hurried: bool = False
     left_out: bool = False
     scored: int = 0
     candidates: int = 0

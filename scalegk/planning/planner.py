@@ -25,7 +25,6 @@ _PATIENCE = 600  # seconds that an exact answer may take, whatever a stochastic 
 _FOLD_PATIENCE = 3  # the same for one fold, whose variances are only a means to its predictions
 _FEW_SHARING = 4  # fits by Cholesky that cost about as much as one eigendecomposition
 _FEW_PRODUCTS = 1e11  # samples² × markers, which take about a second in float64
-_WORKER_SHARE = 0.7  # of its limit, beyond which a Dask worker spills and then pauses
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def make_plan(job: Job, capacity: Capacity, wishes: Wishes) -> Plan:
     if not best:
         raise _refusal(min(tried, key=_shortfall), wishes)
     chosen = next(iter(best.values()))
-    patience = min(_PATIENCE, _FOLD_PATIENCE * max(job.fits, 10)) if job.folds else _PATIENCE
+    patience = min(_PATIENCE, _FOLD_PATIENCE * max(job.fits, 10)) if job.hurried else _PATIENCE
     if "cg" in best and chosen.seconds > max(patience, 2 * best["cg"].seconds):
         chosen = best["cg"]
     return Plan.of(chosen, wishes.seed)
@@ -121,7 +120,7 @@ def _costs(job: Job, capacity: Capacity, wishes: Wishes, solver: str, matrix_fre
         solver, sizes[0], matrix_free=matrix_free, saved=wishes.work_dir and bool(job.records or job.written)
     )
     if job.bears_rounding and not job.counted and job.samples**2 * job.markers > _FEW_PRODUCTS:
-        start = replace(start, single=not matrix_free or job.linear < job.kernels)
+        start = replace(start, single=True)
     groups = [sizes[:1], sizes[1:]] if wishes.found_tile else [sizes[:3], sizes[3:]]
     for tiles in groups:
         for genotypes, kernels, factor in places:
@@ -164,7 +163,7 @@ def _needs(cost: Cost) -> list[tuple[int, float, str]]:
     capacity = cost.capacity
     needs = [(cost.local_bytes, float(capacity.memory), "memory on this machine")]
     if capacity.worker_memory:
-        needs.append((cost.worker_bytes, _WORKER_SHARE * capacity.worker_memory, "memory on each worker"))
+        needs.append((cost.worker_bytes, capacity.worker_room, "memory on each worker"))
     if capacity.disk is not None and cost.disk_bytes:
         needs.append((cost.disk_bytes, float(capacity.disk), "disk in the work directory"))
     return needs

@@ -39,7 +39,7 @@ class ScanPlan:
         chunk_bytes: int, returned: int, capacity: Capacity,
     ) -> "ScanPlan":  # fmt: skip
         """`tests` are for each trait, and `returned` counts the features that each set gives."""
-        each = math.ceil(capacity.threads / max(capacity.workers, 1))
+        each = capacity.threads_each
         batch = 8 * min(BATCH_VALUES, 512 * samples)
         task = 8 * _COPIES * samples * max(sizes) + 6 * batch + 6 * chunk_bytes + 4 * BLOCK_CALLS
         process = PROCESS_BYTES + 1.5 * SHARED_BATCHES * batch * traits + each * (task + 4 * _BLOCK_BYTES)
@@ -50,7 +50,7 @@ class ScanPlan:
             if capacity.local or not capacity.workers
             else []
         )
-        rooms += [(0.7 * capacity.worker_memory - process) / each] if capacity.worker_memory else []
+        rooms += [(capacity.worker_room - process) / each] if capacity.worker_memory else []
         if memory > capacity.memory or min(rooms, default=0) < 0:
             raise ResourceError(
                 f"A scan of {samples:,} samples, whose largest set has {max(sizes):,} variants, needs "

@@ -72,7 +72,7 @@ def of_validation(cv: xr.Dataset) -> list[str]:
     for name, (method, *kernels) in cv.attrs["models"].items():
         sentences.append(f"{f'“{name}”' if name else 'The model'} has {_fitted(method, kernels)}.")
     if (cv["fold_variance_mc_error"] > 0).any():
-        sentences.append("REML was stochastic, and each fold's variances have a Monte Carlo error.")
+        sentences.append("Each fold's variances have a Monte Carlo error.")
     return [*sentences, *_effects(cv), "r gets no credit for fixed, random or environmental effects; r_total does."]
 
 

@@ -1,1 +1,1 @@
-"""Dask, the resources of a run, and progress."""
+"""Dask graphs, resources, the tile store and the work directory."""

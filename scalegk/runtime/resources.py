@@ -1,5 +1,6 @@
 """What a run may use: memory, threads, a work directory, and the Dask scheduler that is active."""
 
+import math
 import os
 import shutil
 import tempfile
@@ -37,6 +38,15 @@ class Capacity:
     local: int = 0
     worker_memory: int | None = None
     disk: int | None = None
+
+    @property
+    def threads_each(self) -> int:
+        return math.ceil(self.threads / max(self.workers, 1))
+
+    @property
+    def worker_room(self) -> float:
+        """What a plan may use of `worker_memory`. Beyond it, a Dask worker spills and then pauses."""
+        return 0.7 * (self.worker_memory or math.inf)
 
 
 def as_bytes(amount: int | str) -> int:

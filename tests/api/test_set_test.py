@@ -210,6 +210,8 @@ def test_the_command_line(cli, tmp_path, monkeypatch):
     assert_allclose(found[["statistic", "p_value"]].T, [expected["statistic"], expected["p_value"]])
     features = pd.read_csv("out/features.csv")
     assert_allclose(features[features.candidate].feature, features[~features.candidate].feature, atol=1e-10)
+    cli(*command, "--max-maf", 1e-6, "--overwrite")
+    assert pd.read_csv("out/sets.csv")["p_value"].isna().all()
 
 
 @pytest.mark.parametrize(

@@ -126,3 +126,10 @@ def test_a_report_of_half_a_million_samples_is_no_larger_than_one_of_five_thousa
         sk.write_report(model.isel(samples=np.arange(count) % 80), tmp_path / "report.html")
         sizes.append((tmp_path / "report.html").stat().st_size)
     assert sizes[1] < 1.1 * sizes[0] < 1e6
+
+
+def test_a_validation_says_that_it_precorrected(tmp_path):
+    x = builders.dosages(40, 50)
+    ds = builders.dataset(x, y=builders.trait(x, {"additive": 1}), age=x[:, 0])
+    sk.write_report(sk.cross_validate(ds, traits="y", covariates="age", precorrect=True, folds=2), tmp_path / "cv.html")
+    assert "taken out beforehand" in (tmp_path / "cv.html").read_text("utf-8")

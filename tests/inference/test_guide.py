@@ -1,5 +1,7 @@
 """The short ways to an exact one-kernel fit give the answers of the long ones."""
 
+import logging
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -47,10 +49,38 @@ def test_reliabilities_from_the_inverse_s_diagonal(solver, variance):
     sample = np.flatnonzero(~np.isnan(y))
     v = variance * G[np.ix_(sample, sample)] + np.diag(1 / np.geomspace(0.1, 10, len(X))[sample])
     expected = dense.blup(variance * G, v, sample, np.ones((len(sample), 1)), y[sample])
-    assert_allclose([model["se"], model["reliability"]], expected[1:], rtol=1e-6)
+    assert_allclose([model["se"], model["reliability"]], expected[1:], rtol=1e-6, atol=1e-13)  # 1 − PEV/σ² rounds so
 
 
 def test_recorded_samples_need_no_solve_and_one_kernel_no_whole_inverse(monkeypatch):
     for name in ("quadratic_forms", "reduce_inverse"):
         monkeypatch.setattr(Factor, name, lambda *_, name=name: pytest.fail(f"{name} was called"))
     assert fit(builders.trait(X, {"additive": 0.5}))[0]["reliability"].min() > 0
+
+
+@pytest.mark.parametrize(("decades", "noise"), [(3, 1), (0, 0.01), (0, 0)])
+def test_a_guide_that_cannot_resolve_the_small_eigenvalues_is_left(decades, noise):
+    x, random = X[:, :300], np.random.default_rng(0)
+    genetic, w = (x - x.mean(axis=0)) @ random.normal(size=300), 10 ** random.uniform(0, decades, len(x))
+    ds = builders.dataset(x, y=genetic / genetic.std() + noise * random.normal(size=len(x)) / w**0.5, w=w)
+    guided, spectral = (sk.fit(ds, traits="y", weights="w", solver=solver) for solver in ("cholesky", "spectral"))
+    assert_allclose(guided["variance"], spectral["variance"], rtol=1e-5)
+    assert guided["iterations"] <= spectral["iterations"] + 2
+
+
+def test_a_guided_fit_resumes_after_its_first_factorisation(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    ds, begun = builders.dataset(X, y=builders.trait(X, {"additive": 0.5})), []
+
+    def run(stop):
+        def listen(*event):
+            begun.extend([event] * (event[:2] == ("Factoring", 0)))
+            if len(begun) == stop:
+                raise KeyboardInterrupt
+
+        return sk.fit(ds, traits="y", solver="cholesky", runtime=sk.Runtime(work_dir=tmp_path, progress=listen))
+
+    with pytest.raises(KeyboardInterrupt):
+        run(2)
+    assert_allclose(run(-1)["variance"], sk.fit(ds, traits="y")["variance"], rtol=1e-5)
+    assert "Resumed: 3 steps of REML" in caplog.text  # the guide's two peaks, and the evaluation between them

@@ -114,3 +114,12 @@ def test_omics_are_standardised_on_the_training_samples(tmp_path, caplog):
     assert_allclose(
         sk.predict(DS.isel(samples=range(50, 70)), model=model)["genetic_value"][0], values[49:], atol=1e-10
     )
+
+
+def test_a_kernel_replaces_none_of_several_genotype_files(tmp_path):
+    ds, paths = builders.dataset(builders.dosages(20, 30)), [tmp_path / "1.zarr", tmp_path / "2.zarr"]
+    for path, at in zip(paths, (slice(15), slice(15, None)), strict=True):
+        sk.write_genotypes(ds.isel(variants=at), path)
+    with pytest.raises(sk.InputError, match="input"):
+        sk.write_kernel(sk.open_genotypes(paths), paths[1], overwrite=True)
+    assert sk.open_genotypes(paths).sizes["variants"] == 30

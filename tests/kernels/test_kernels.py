@@ -143,18 +143,25 @@ def test_bad_specs(specs, cause):
         named(specs)
 
 
-@pytest.mark.parametrize("spec", ["additive", "gaussian", "additive*gaussian", "exponential"])
+@pytest.mark.parametrize("spec", ["additive", "additive*additive", "gaussian"])
 @pytest.mark.parametrize("tile_size", [70, 32])
 def test_float32_products_are_for_kernels_that_bear_them(spec, tile_size, monkeypatch):
     monkeypatch.setattr(planner, "_FEW_PRODUCTS", 0)
     x = 0.9 * builders.dosages(70, 5000, 0.02) + 0.2 * np.random.default_rng(0).random((70, 5000))
     x[1] = x[0]
     ds, runtime = builders.dataset(x, "call_dosage"), sk.Runtime(tile_size=tile_size)
-    found = sk.kernel_matrix(ds, kernel=spec, runtime=runtime).values
-    if spec == "exponential":  # whose square root would magnify the error between clones
-        assert found[0, 1] == 1
-    else:
-        assert 1e-11 < np.abs(found - dense.kernel(spec, x)).max() < 1e-6
+    gap = np.abs(sk.kernel_matrix(ds, kernel=spec, runtime=runtime).values - dense.kernel(spec, x)).max()
+    assert gap < 1e-12 if spec == "gaussian" else 1e-11 < gap < 1e-6
+
+
+def test_a_fit_neither_makes_nor_reuses_float32_products(tmp_path, monkeypatch):
+    x = builders.dosages(70, 30)
+    ds = builders.dataset(x, y=x @ np.arange(30.0))  # no residual, and a singular kernel
+    expected = sk.fit(ds, traits="y", kernels="vanraden2")
+    monkeypatch.setattr(planner, "_FEW_PRODUCTS", 0)
+    sk.write_kernel(ds, tmp_path / "K.zarr", kernel="vanraden2")
+    found = sk.fit(ds, traits="y", kernels="vanraden2", runtime=sk.Runtime(work_dir=tmp_path))
+    np.testing.assert_allclose(found["variance"], expected["variance"], rtol=1e-9)
 
 
 @pytest.mark.parametrize("variable", ["call_genotype", "call_dosage"])

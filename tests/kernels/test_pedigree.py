@@ -191,3 +191,9 @@ def test_a_doubtful_column_is_refused_and_near_misses_are_named(tmp_path, caplog
         sk.add_pedigree(builders.dataset(X[:2], prefix="p"), tmp_path / "p.csv")
     herd(tmp_path, np.arange(2), [("p0", "0", "0"), ("p1", "P0", "0")])
     assert "only in case or leading zeros: 'P0 ~ p0'" in caplog.text
+
+
+def test_remove_reaches_the_records_of_ungenotyped_relatives(tmp_path):
+    ds = sk.add_phenotypes(herd(tmp_path), builders.write_table(tmp_path / "y.csv", NAMES, {"y": Y}))
+    gone = np.setdiff1d(np.flatnonzero(~np.isnan(Y)), GENOTYPED)[:3]
+    assert sk.fit(sk.select(ds, remove=NAMES[gone]), traits="y", kernels="single_step")["n_records"] == 72 - 3

@@ -76,9 +76,10 @@ def test_conjugate_gradient_and_its_quadrature():
     assert_allclose(quadrature, np.log(values) @ (vectors.T @ z) ** 2, atol=1e-9)
 
 
-def test_conjugate_gradient_fails_loudly():
+def test_conjugate_gradient_fails_loudly(monkeypatch):
     a, b = definite(50), np.ones((50, 1))
-    with pytest.raises(ConvergenceError, match="in 3 steps"):
-        conjugate_gradient(lambda x: a @ x, b, np.copy, 1e-12, most_steps=3)
     with pytest.raises(NotPositiveDefiniteError):
         conjugate_gradient(lambda x: (a - np.eye(50)) @ x, b, np.copy, 1e-12)
+    monkeypatch.setattr("scalegk.linalg.cg.MOST_STEPS", 3)
+    with pytest.raises(ConvergenceError, match="in 3 steps"):
+        conjugate_gradient(lambda x: a @ x, b, np.copy, 1e-12)

@@ -12,12 +12,17 @@ from scalegk.linalg.operators import Covariance, Grouped, Identity, Mapped
 from scalegk.linalg.records import CrossCovariance, RecordMap
 from scalegk.linalg.solvers import CholeskySolver, IterativeSolver, SpectralSolver
 from scalegk.linalg.span import FixedSpace
+from scalegk.runtime.shelf import Shelf
 from tests import builders
 from tests.linalg.matrices import tiled
 from tests.reference import dense
 
 SAMPLES = 101  # a prime, so that the last tile is ragged
-SOLVERS = {"spectral": SpectralSolver, "cholesky": CholeskySolver, "cg": lambda *both: IterativeSolver(*both, 0)}
+SOLVERS = {
+    "spectral": SpectralSolver,
+    "cholesky": lambda *both: CholeskySolver(*both, Shelf(), False),
+    "cg": lambda *both: IterativeSolver(*both, 0),
+}
 CASES = [("spectral", 1), ("cholesky", 1), ("cholesky", 2), ("cg", 1), ("cg", 2)]
 
 

@@ -1,6 +1,5 @@
 """The tile store and the work directory: reuse, damage, staleness, sharing and cleaning up."""
 
-import itertools
 import logging
 import shutil
 import threading
@@ -33,13 +32,6 @@ def fit(work_dir=None, x=X, keep=False, progress=None, tile_size=32):
 
 def assert_right(found, x=X):
     xr.testing.assert_allclose(found, fit(x=x), rtol=0, atol=1e-9)
-
-
-def at_factorisation(number, action):
-    counter = itertools.count(1)
-    return lambda label, done, total: (
-        action() if (label, done) == ("Factoring", 0) and next(counter) == number else None
-    )
 
 
 def at_step(label, step, action):
@@ -133,7 +125,7 @@ def test_a_tile_damaged_during_a_run_stops_it(damage, tmp_path):
 
 def test_changed_genotypes_never_meet_old_tiles_or_iterations(tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        fit(tmp_path, progress=at_factorisation(2, interrupt))
+        fit(tmp_path, progress=at_step("REML", 2, interrupt))
     changed = X.copy()
     changed[[10, 70]] = changed[[70, 10]]  # the same ids, markers and frequencies
     assert_right(fit(tmp_path, changed), changed)
@@ -143,11 +135,11 @@ def test_changed_genotypes_never_meet_old_tiles_or_iterations(tmp_path):
 def test_an_interrupted_fit_resumes_from_its_tiles_and_iterations(tmp_path, built, caplog):
     caplog.set_level(logging.INFO)
     with pytest.raises(KeyboardInterrupt):
-        fit(tmp_path, progress=at_factorisation(2, interrupt))
+        fit(tmp_path, progress=at_step("REML", 2, interrupt))
     built.clear()
     found = fit(tmp_path)
     assert not built
-    assert "Resumed: 3 steps of REML" in caplog.text  # the guide's two peaks, and the evaluation between them
+    assert "Resumed: 3 steps of REML" in caplog.text
     assert_right(found)
     assert not list(tmp_path.iterdir())
 

@@ -237,7 +237,7 @@ def make_sampler(
     x, roots, bases = np.take(dosages, rows.samples, axis=1), rows.roots / np.sqrt(weight), [np.zeros((records, 0))] * r
     for a, (_, span) in enumerate(fixed.parts):
         bases[a] = np.zeros((records, len(span.kept)))
-        bases[a][seen[a]] = span.expand(np.eye(len(span.kept)))
+        bases[a][seen[a]] = span.basis()
     spread = float(marker_loops.weighted_squares(x, genome.means, np.ones(records)).sum()) / records
     if isinstance(method, BayesA) and r == 1:
         share = method.heritability

@@ -16,17 +16,17 @@ from scalegk.variables import Floats
 
 
 class CholeskySolver(ExactSolver):
-    def __init__(self, covariance: Covariance, fixed: FixedSpace, shelf: Shelf | None = None) -> None:
-        """The factor goes on `shelf`; by default, in memory."""
+    def __init__(self, covariance: Covariance, fixed: FixedSpace, shelf: Shelf, guided: bool) -> None:
+        """The factor goes on `shelf`. Only a model of one kernel and the residual can be `guided`."""
         super().__init__(covariance, fixed)
-        self.shelf = shelf or Shelf()
+        self.shelf, self.guided = shelf, guided and len(covariance.terms) == 2
 
     def invert(self, variances: Floats) -> "_Inverse":
         factor = cholesky(self.covariance.at(variances), self.covariance.labels, self.shelf)
         return _Inverse(self.covariance, variances, factor)
 
     def guide(self, y: Floats) -> Guide | None:
-        return LanczosGuide(self.covariance.terms[0], self.fixed, y) if len(self.covariance.terms) == 2 else None
+        return LanczosGuide(self.covariance.terms[0], self.fixed, y) if self.guided else None
 
 
 class _Inverse:

@@ -11,6 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from scalegk.errors import NotPositiveDefiniteError
+from scalegk.linalg.eigen import assemble
 from scalegk.linalg.operators import Covariance
 from scalegk.linalg.solvers.exact import ExactSolver
 from scalegk.linalg.span import FixedSpace
@@ -21,7 +22,7 @@ from scalegk.variables import Floats
 
 class SpectralSolver(ExactSolver):
     def __init__(self, covariance: Covariance, fixed: FixedSpace, threads: int = 1) -> None:
-        """Decompose the kernel, at about 10n³ flops. It is one task, so BLAS may use `threads`."""
+        """Decompose the kernel, in the time of about 8n³ flops. It is one task, so BLAS may use `threads`."""
         super().__init__(covariance, fixed)
         kernel, _ = covariance.terms
         graph, tiling = Graph(), covariance.tiling
@@ -64,13 +65,11 @@ class _Inverse:
 
 
 def _decompose(tiles: Sequence[Floats], tiling: Tiling, threads: int) -> list[Handle]:
-    lower, at = np.zeros((tiling.length, tiling.length)), tiling.slices
-    for (i, j), tile in zip(tiling.lower_triangle, tiles, strict=True):
-        lower[at[i], at[j]] = tile
+    matrix = assemble(tiles, tiling)
     if threads == 1:
-        return list(np.linalg.eigh(lower))
+        return list(np.linalg.eigh(matrix))
     with threadpool_limits(threads, user_api="blas"):
-        return list(np.linalg.eigh(lower))
+        return list(np.linalg.eigh(matrix))
 
 
 def _apply(vectors: Floats, weights: Floats, block: Floats) -> Floats:
