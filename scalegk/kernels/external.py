@@ -90,8 +90,9 @@ class Imported(Kernel):
             "The diagonal of %r has the mean %.4g, and runs from %.4g to %.4g.",
             name, diagonal.mean(), diagonal.min(), diagonal.max(),
         )  # fmt: skip
-        value, vector = least_eigenpair(matrix.matmul, len(ids))
-        if value < -self.source.rounding * np.abs(diagonal).mean() * np.sqrt(len(ids)):
+        floor = -self.source.rounding * np.abs(diagonal).mean() * np.sqrt(len(ids))
+        value, vector = least_eigenpair(matrix.matmul, len(ids), floor)
+        if value < floor:
             most = ", ".join(map(repr, ids[np.argsort(-np.abs(vector))[:3]]))
             raise InputError(
                 f"The kernel {name!r} is indefinite, and so no covariance: it has an eigenvalue of {value:.3g} or "

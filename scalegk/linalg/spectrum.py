@@ -11,6 +11,7 @@ from scalegk.variables import Floats
 _ROOT_TOLERANCE = 1e-3
 _MOST_STEPS = 500
 _SEARCH_STEPS = 200
+_OVERLOOKED = 1e-5  # the chance that the start has too little of an eigenvector to show it
 
 
 def root_product(matmul: Product, block: Floats) -> Floats:
@@ -41,8 +42,13 @@ def _root_column(diagonal: Floats, beside: Floats) -> Floats:
     return vectors @ (np.sqrt(values.clip(min=0)) * vectors[0])
 
 
-def least_eigenpair(matmul: Product, rows: int) -> tuple[float, Floats]:
-    """The least value of x'Ax that some hundred steps find, and its unit x. For small matrices it is exact."""
+def least_eigenpair(matmul: Product, rows: int, floor: float) -> tuple[float, Floats]:
+    """The least value of x'Ax that some hundred steps find, and its unit x. For small matrices it is exact.
+
+    The search ends early once none can lie below `floor`. The random start has about 1/√rows along any eigenvector,
+    and conjugate gradient on A − floor could not shrink that part of its residual if the eigenvalue were negative.
+    """
+    residual, carried = 1.0, 0.0
     basis, diagonal, beside = np.zeros((min(rows, _SEARCH_STEPS), rows)), [], []
     vector = np.random.default_rng(0).standard_normal(rows)
     for step in range(len(basis)):
@@ -53,7 +59,9 @@ def least_eigenpair(matmul: Product, rows: int) -> tuple[float, Floats]:
         size = np.linalg.norm(vector)
         for _ in range(2):
             vector = vector - (basis[: step + 1] @ vector) @ basis[: step + 1]
-        if np.linalg.norm(vector) <= 1e-12 * size:
+        length, pivot = float(np.linalg.norm(vector)), diagonal[-1] - floor - carried
+        residual, carried = (residual * length / pivot, length**2 / pivot) if pivot > 0 else (np.nan, np.nan)
+        if length <= 1e-12 * size or residual < _OVERLOOKED / np.sqrt(rows):
             break
     values, vectors = eigh_tridiagonal(np.array(diagonal), np.array(beside[1:]))
     return float(values[0]), vectors[:, 0] @ basis[: len(values)]
