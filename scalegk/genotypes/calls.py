@@ -1,8 +1,10 @@
 """The calls of one tile of samples: bit planes for diploid hard calls, and floats for all others."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from types import ModuleType
 
 import numpy as np
@@ -160,26 +162,35 @@ class PackedCalls:
 
 @dataclass(frozen=True, eq=False)
 class FloatCalls:
-    """Fractional or polyploid dosages, (markers, samples), with NaN for missing."""
+    """Fractional or polyploid dosages, with NaN for missing.
 
-    values: Array
+    They stay in the `blocks` of markers, each (markers, samples), in which they were read: a copy would cost as much.
+    """
+
+    blocks: Sequence[Array]
 
     def __sizeof__(self) -> int:
-        return self.values.nbytes
+        return sum(block.nbytes for block in self.blocks)
 
     def load(self) -> "FloatCalls":
         return self
 
     @property
     def markers(self) -> int:
-        return self.values.shape[0]
+        return self._starts[-1]
 
     @property
     def samples(self) -> int:
-        return self.values.shape[1]
+        return self.blocks[0].shape[1]
+
+    def dosages(self, at: slice) -> Array:
+        starts = self._starts
+        places = range(bisect_right(starts, at.start) - 1, bisect_left(starts, at.stop))
+        parts = [self.blocks[k][max(at.start - starts[k], 0) : at.stop - starts[k]] for k in places]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts or [self.blocks[0][:0]])
 
     def recoded(self, recode: Recode, at: slice, dtype: type = np.float64) -> Floats:
-        return recode(self.values[at].astype(dtype, copy=False), at)
+        return recode(self.dosages(at).astype(dtype, copy=False), at)
 
     def sum_by_sample(self, recode: Recode) -> Floats:
         return sum((self.recoded(recode, at).sum(axis=0) for at in self._strips()), np.zeros(self.samples))
@@ -194,26 +205,34 @@ class FloatCalls:
     def tally(self) -> Tally:
         sums, heterozygous, fractional = np.empty((3, self.markers)), False, False
         for at in self._strips():
-            known, missing = np.fmax(self.values[at], 0, dtype=float), np.isnan(self.values[at]).sum(axis=1)
+            dosage = self.dosages(at)
+            known, missing = np.fmax(dosage, 0, dtype=float), np.isnan(dosage).sum(axis=1)
             sums[:, at] = self.samples - missing, known.sum(axis=1), np.einsum("ij,ij->i", known, known)
             heterozygous = heterozygous or bool(np.any(known == 1))
             fractional = fractional or bool(np.any(known != np.rint(known)))
         return Tally(sums[0], sums[1], sums[2], heterozygous, fractional)
 
     def take(self, chosen: Indexes) -> "FloatCalls":
-        values = self.values[chosen]
-        values[chosen < 0] = np.nan
-        return FloatCalls(values)
+        values = np.full((len(chosen), self.samples), np.nan, np.result_type(*{block.dtype for block in self.blocks}))
+        for block, start in zip(self.blocks, self._starts, strict=False):
+            here = (start <= chosen) & (chosen < start + len(block))
+            values[here] = block[chosen[here] - start]
+        return FloatCalls([values])
 
     def sampled(self, samples: Array, called: Flags, keys: Array, markers: Markers) -> "FloatCalls":
         from scalegk.genotypes import draws
 
-        values = np.array(self.values, order="C")
+        values = np.ascontiguousarray(np.concatenate(self.blocks))
         draws.fill_values(values, samples, called, keys, markers.frequency, markers.ploidy)
-        return FloatCalls(values)
+        return FloatCalls([values])
 
     def padded(self, samples: int) -> "FloatCalls":
-        return FloatCalls(np.pad(self.values, ((0, 0), (0, samples - self.samples)), constant_values=np.nan))
+        widths = (0, 0), (0, samples - self.samples)
+        return FloatCalls([np.pad(block, widths, constant_values=np.nan) for block in self.blocks])
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(accumulate(map(len, self.blocks), initial=0))
 
     def _strips(self) -> Iterator[slice]:
         return strips(slice(0, self.markers), self.samples)
@@ -232,14 +251,14 @@ class StoredCalls:
     @classmethod
     def of(cls, calls: Calls, folder: Place) -> "StoredCalls":
         if isinstance(calls, FloatCalls):
-            return cls(save(folder, calls.values), None)
+            return cls(save(folder, calls.dosages(slice(0, calls.markers))), None)
         return cls(save(folder, calls.planes), (calls.samples, calls.markers))
 
     def load(self) -> Calls:
         # A copy, because Numba would compile every loop again for a read-only array.
         values = aligned_zeros(self.array.shape, np.dtype(self.array.dtype).type)
         values[...] = self.array
-        return FloatCalls(values) if self.shape is None else PackedCalls(values, *self.shape)
+        return FloatCalls([values]) if self.shape is None else PackedCalls(values, *self.shape)
 
 
 HeldCalls = Calls | StoredCalls
@@ -254,13 +273,13 @@ def join(blocks: Sequence[Calls]) -> Calls:
     packed = [block.planes for block in blocks if isinstance(block, PackedCalls)]
     if len(packed) == len(blocks):
         return PackedCalls(np.concatenate(packed, axis=1, out=empty_planes(samples, markers)), samples, markers)
-    return FloatCalls(np.concatenate([_as_floats(block) for block in blocks]))
+    return FloatCalls([part for block in blocks for part in _as_floats(block)])
 
 
-def _as_floats(calls: Calls) -> Array:
+def _as_floats(calls: Calls) -> Sequence[Array]:
     if isinstance(calls, FloatCalls):
-        return calls.values
-    return calls.recoded(lambda dosage, _: dosage, slice(0, calls.markers)).astype("f4")
+        return calls.blocks
+    return [calls.recoded(lambda dosage, _: dosage, slice(0, calls.markers)).astype("f4")]
 
 
 def has_calls(calls: Calls, markers: Markers) -> Flags:

@@ -74,17 +74,19 @@ def from_alleles(alleles: Array, counted: Flags) -> Calls:
     return _pack(codes)
 
 
-def from_dosage(dosage: Array, counted: Flags, ploidy: int) -> Calls:
-    """`dosage` is (markers, samples) counts of the alleles after the first, with NaN for missing."""
-    dosage = dosage.astype(np.float64 if dosage.dtype == np.float64 else np.float32)
+def from_dosage(dosage: Array, counted: Flags, ploidy: int, pack: bool = True) -> Calls:
+    """`dosage` is (markers, samples) counts of the alleles after the first, with NaN for missing.
+
+    Unless it is to `pack` them, hard calls stay floats too.
+    """
+    dosage = np.ascontiguousarray(dosage, np.float64 if dosage.dtype == np.float64 else np.float32)
     if np.fmin.reduce(dosage, axis=None) < 0 or np.fmax.reduce(dosage, axis=None) > ploidy:
         if (wrong := (dosage < -_ROUNDING) | (dosage > ploidy + _ROUNDING)).any():
             _refuse(wrong, dosage, f"which is no dosage between 0 and {ploidy} (a missing dosage is NaN)")
-        np.clip(dosage, 0, ploidy, out=dosage)
-    changed = counted[:, 0] | ~counted[:, 1]
-    first, others = counted[changed, :1], counted[changed, 1:2]
-    dosage[changed] = dosage[changed] * others + (ploidy - dosage[changed]) * first
-    return _from_checked_dosage(dosage, ploidy)
+        dosage = dosage.clip(0, ploidy)
+    if np.any(counted[:, 0] | ~counted[:, 1]):
+        dosage = dosage * counted[:, 1:2] + (ploidy - dosage) * counted[:, :1]
+    return _from_checked_dosage(dosage, ploidy) if pack else FloatCalls([dosage])
 
 
 def _from_checked_dosage(dosage: Array, ploidy: int) -> Calls:
@@ -93,4 +95,4 @@ def _from_checked_dosage(dosage: Array, ploidy: int) -> Calls:
         whole = known.astype(np.uint8)
         if np.array_equal(whole, known):
             return _pack(_CODE_OF_DOSAGE[whole])
-    return FloatCalls(dosage)
+    return FloatCalls([dosage])

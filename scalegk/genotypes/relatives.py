@@ -110,5 +110,5 @@ def _impute(
 
 
 def _join(pieces: Sequence[Any], folder: Place | None) -> HeldCalls:
-    calls = FloatCalls(np.concatenate([np.array(piece) for piece in pieces]))
+    calls = FloatCalls([np.array(piece) for piece in pieces])
     return calls if folder is None else StoredCalls.of(calls, folder)

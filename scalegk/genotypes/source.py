@@ -19,6 +19,7 @@ from scalegk.runtime.tiling import Tiling
 from scalegk.variables import Array, Flags, Indexes, Texts
 
 BLOCK_CALLS = 2**23  # calls that one task reads
+_FEW_CALLS = 2**20  # dosages that BLAS is done with before Numba could be imported to pack them
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,7 @@ def _encode(variants: Texts, samples: Texts, call: Sequence[Any]) -> Calls:
 
 
 def _nobody(markers: int) -> Calls:
-    return PackedCalls(empty_planes(0, markers), 0, markers) if markers else FloatCalls(np.empty((0, 0)))
+    return PackedCalls(empty_planes(0, markers), 0, markers) if markers else FloatCalls([np.empty((0, 0))])
 
 
 def _assemble(blocks: Sequence[Calls], chosen: Indexes | None, samples: int, folder: Place | None) -> HeldCalls:
@@ -132,7 +133,13 @@ class ArraySource(Source):
             keys = [[key for (key,) in row] for row in keys] if self.array.ndim == 3 else keys
         if self.array.ndim == 3:
             return lambda k, i, counted: [encode.from_alleles, keys[k][i], counted]
-        return lambda k, i, counted: [encode.from_dosage, keys[k][i], counted, self.ploidy]
+        return lambda k, i, counted: [
+            encode.from_dosage,
+            keys[k][i],
+            counted,
+            self.ploidy,
+            self.array.size > _FEW_CALLS,
+        ]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scalegk.linalg.tiled import KernelMatrix
+from scalegk.linalg.tiled import KernelMatrix, columns_of
 from scalegk.runtime.tiling import Tiling
 from scalegk.variables import Array, Flags, Floats
 
@@ -17,7 +17,7 @@ def portrait(kernel: KernelMatrix, known: Flags) -> dict[str, Array]:
     """For up to 1,000 samples, against 256 of them; or against 64, where a pass over the kernel is costly."""
     rows = np.random.default_rng(0).permutation(np.flatnonzero(known))[:_SHOWN]
     columns = rows[: _STRIP * (4 if len(known) <= 2 * _SHOWN else 1)]
-    block = kernel.matmul(np.equal.outer(np.arange(len(known)), columns).astype(float))[rows]
+    block = columns_of(kernel, columns)[rows]
     entries = block[np.tri(len(rows), len(columns), -1, dtype=bool)], kernel.diagonal[rows]
     low, high = min(block.min(), entries[1].min()), max(block.max(), entries[1].max())
     edges = np.linspace(low, max(high, low + 1e-9 * (1 + abs(low))), _BINS + 1)
@@ -30,11 +30,11 @@ def portrait(kernel: KernelMatrix, known: Flags) -> dict[str, Array]:
 def kernel_correlations(kernels: Sequence[KernelMatrix], known: Flags) -> tuple[Floats, int]:
     """Between the kernels' entries off the diagonal, and the number of columns that they come from."""
     places = np.flatnonzero(known)
-    chosen = np.random.default_rng(0).permutation(len(places))[: max(_PAIRS // len(places), _STRIP)]
+    chosen = np.sort(np.random.default_rng(0).permutation(places)[: max(_PAIRS // len(places), _STRIP)])
     sums, products, shift = np.zeros(len(kernels)), np.zeros((len(kernels), len(kernels))), None
     for at in Tiling.regular(len(chosen), _STRIP).slices:
-        ones = np.equal.outer(np.arange(len(known)), places[chosen[at]])
-        entries = np.array([kernel.matmul(ones.astype(float))[~ones & known[:, None]] for kernel in kernels])
+        pairs = np.not_equal.outer(np.arange(len(known)), chosen[at]) & known[:, None]
+        entries = np.array([columns_of(kernel, chosen[at])[pairs] for kernel in kernels])
         shift = entries.mean(axis=1, keepdims=True) if shift is None else shift
         entries -= shift
         sums, products = sums + entries.sum(axis=1), products + entries @ entries.T

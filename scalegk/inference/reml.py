@@ -24,7 +24,7 @@ from scalegk.variables import Flags, Floats
 
 MONTE_CARLO_SHARE = 0.15  # of the standard error
 _TOLERANCE = 1e-6  # the length of the last step, in standard errors
-_GUIDED_TOLERANCE = 2e-8  # the same for each record, which spares a large fit a third factorisation
+_COSTLY_TOLERANCE = 2e-8  # the same for each record, which spares a large fit one factorisation
 _ROUGH_TOLERANCE = 2e-3  # the same, where Monte Carlo error or rounding is larger than that
 _MOST_EVALUATIONS = 200
 
@@ -101,9 +101,8 @@ def reml(solver: Solver, y: Floats, bounds: Bounds, spread: Floats, start: Float
     The log-likelihood is for an orthonormal F, and lacks its constant.
     """
     likelihood = _Likelihood(solver.likelihood(y, journal), bounds, journal)
-    guide = solver.guide(y)
-    tolerance = max(_TOLERANCE, _GUIDED_TOLERANCE * len(y)) if guide else _TOLERANCE
-    point = _climb(likelihood, _first_point(likelihood, guide, start), tolerance)
+    tolerance = _COSTLY_TOLERANCE * len(y) if solver.costly else _TOLERANCE
+    point = _climb(likelihood, _first_point(likelihood, solver.guide(y), start), tolerance)
     # In a small sample, ℓ can have a second peak where all kernels vanish. Its height needs no solve.
     if bounds.traits == 1 and bounds.free.all():
         rank = len(y) - solver.fixed.rank

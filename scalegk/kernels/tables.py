@@ -158,7 +158,7 @@ class Environment(_Table):
         if not self.file:
             return np.eye(len(self.rows))
         fitted = FittedKernels([kernel or self], Markers(np.empty(0), 2))
-        return fitted.block(fitted.panel(FloatCalls(np.empty((0, len(self.rows)))), self.rows, False), None)[0]
+        return fitted.block(fitted.panel(FloatCalls([np.empty((0, len(self.rows)))]), self.rows, False), None)[0]
 
 
 def omics(file: str | PathLike[str], h: float | str | None = None, **settings: Any) -> Kernel:

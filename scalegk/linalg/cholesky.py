@@ -13,7 +13,7 @@ import numpy as np
 from scalegk.errors import NotPositiveDefiniteError
 from scalegk.linalg import lapack
 from scalegk.linalg.operators import WeightedSum
-from scalegk.linalg.tiled import share_rows, transposed
+from scalegk.linalg.tiled import diagonal_of_tile, share_rows, transposed
 from scalegk.runtime.graph import Graph, Handle, inline, threads
 from scalegk.runtime.progress import stage
 from scalegk.runtime.shelf import Shelf
@@ -132,8 +132,8 @@ class Factor:
             lengths.append(_add_lengths(graph, [corner, *self._add_forward(graph, shelf, block)]))
         return np.concatenate(graph.compute(lengths, "Inverting"))
 
-    def reduce_inverse(self, summary: Callable[[int, int, Handle], Handle]) -> Floats:
-        """Σ summary(i, j, Z_ij) over the lower triangle of Z = A⁻¹, at 2n³/3 flops. Z is not kept.
+    def reduce_inverse(self, summary: Callable[[int, int, Handle], Handle]) -> tuple[Floats, Floats]:
+        """Σ summary(i, j, Z_ij) over the lower triangle of Z = A⁻¹, and Z's diagonal, at 2n³/3 flops. Z is not kept.
 
         Z comes from Takahashi's recurrence, last column first, with Y_kj = L_kj·L_jj⁻¹.
         """
@@ -153,7 +153,9 @@ class Factor:
             rest = _subtract(graph, inline(lapack.inverse_from_factor, corner), pairs, _group(shelf))
             z[j, j] = shelf.add(graph, np.asarray, rest)
         parts = [graph.add(np.asarray, summary(i, j, tile)) for (i, j), tile in z.items()]
-        return graph.compute([graph.add_tree(add, parts)], "Traces")[0]
+        diagonal = [graph.add(diagonal_of_tile, z[j, j]) for j in range(count)]
+        total, *diagonal = graph.compute([graph.add_tree(add, parts), *diagonal], "Traces")
+        return total, np.concatenate(diagonal)
 
     def _add_forward(self, graph: Graph, shelf: Shelf, block: Sequence[Handle]) -> list[Handle]:
         """L⁻¹·block, for the last tiles of a column whose others are zero."""

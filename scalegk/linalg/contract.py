@@ -107,6 +107,7 @@ class Solver(Protocol):
     """A way to solve with the members of one family of covariances, beside one set of fixed effects."""
 
     exact: ClassVar[bool]
+    costly: bool  # whether each evaluation of the likelihood takes a large factorisation
     covariance: Covariance
     fixed: FixedSpace
 

@@ -12,7 +12,7 @@ import numpy as np
 from scalegk.runtime.graph import Graph, Handle, holders, inline, threads
 from scalegk.runtime.shelf import Shelf
 from scalegk.runtime.tiling import Position, Tiling
-from scalegk.variables import Floats
+from scalegk.variables import Floats, Indexes
 
 _NARROWEST_BAND = 1024  # rows: a task on less would cost more to schedule than to run
 _FEW_WORKERS, _SMALL_BLOCK = 8, 2**25
@@ -68,7 +68,9 @@ class TiledMatrix:
     @cached_property
     def diagonal(self) -> Floats:
         graph = Graph()
-        return np.concatenate(graph.compute([graph.add(_diagonal, self.tiles[i, i]) for i in range(len(self.rows))]))
+        return np.concatenate(
+            graph.compute([graph.add(diagonal_of_tile, self.tiles[i, i]) for i in range(len(self.rows))])
+        )
 
     def tile(self, i: int, j: int) -> Handle:
         return transposed(self.tiles[j, i]) if j > i else self.tiles[i, j]
@@ -76,6 +78,25 @@ class TiledMatrix:
     def matmul(self, block: Floats) -> Floats:
         where = dict(zip(self.tiles, holders(list(self.tiles.values())), strict=True))
         return multiply(self.rows, self.rows, self.tiles, where, True, block)
+
+
+def columns_of(matrix: KernelMatrix, places: Indexes) -> Floats:
+    """Some columns: cut from the tiles that hold them or, where none is held, as a product."""
+    if not isinstance(matrix, TiledMatrix):
+        return matrix.matmul(np.equal.outer(np.arange(matrix.columns.length), places).astype(float))
+    graph, slices, keys = Graph(), matrix.rows.slices, {}
+    wanted = [np.flatnonzero((at.start <= places) & (places < at.stop)) for at in slices]
+    for i, j in np.ndindex(len(slices), len(slices)):
+        if len(wanted[j]):
+            keys[i, j] = graph.add(_cut, matrix.tile(i, j), places[wanted[j]] - slices[j].start)
+    found = np.empty((matrix.rows.length, len(places)))
+    for (i, j), part in zip(keys, graph.compute(list(keys.values())), strict=True):
+        found[slices[i], wanted[j]] = part
+    return found
+
+
+def _cut(tile: Floats, columns: Indexes) -> Floats:
+    return np.asarray(tile)[:, columns]
 
 
 def multiply(
@@ -136,7 +157,7 @@ def _multiply(group: Iterable[Sequence[Any]], height: int, right: Floats, left: 
     return down if across is down else [down, across]
 
 
-def _diagonal(tile: Floats) -> Floats:
+def diagonal_of_tile(tile: Floats) -> Floats:
     return np.diagonal(tile).copy()
 
 

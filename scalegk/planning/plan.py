@@ -14,7 +14,7 @@ from scalegk.runtime.shelf import Shelf
 from scalegk.runtime.tiling import Tiling
 
 SINGLE = "float64, with float32 products of dosages"
-_GUIDED = 256  # rows: with fewer, a guide saves nothing, and its noise could choose among several peaks
+_COSTLY = 256  # rows: with fewer, a guide saves nothing, and its noise could choose among several peaks
 _THREADED_EIGH = 1024  # rows from which threads pay
 
 
@@ -100,7 +100,7 @@ class Plan:
             )
             return SpectralSolver(covariance, fixed, self.capacity.threads if threaded else 1)
         if self.solver == "cholesky":
-            return CholeskySolver(covariance, fixed, shelf, covariance.tiling.length >= _GUIDED)
+            return CholeskySolver(covariance, fixed, shelf, covariance.tiling.length >= _COSTLY)
         return IterativeSolver(covariance, fixed, self.seed)
 
     def lines(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ SOLVERS = ("auto", "spectral", "cholesky", "cg")
 RELIABILITIES = ("auto", "exact", "estimated", "none")
 
 _ONE_TILE = 2048  # below this, more tasks would cost more than they gain
-_SMALLEST_TILE, _LARGEST_TILE = 256, 2048
+_SMALLEST_TILE, _LARGEST_TILE, _LONGEST_TILE = 256, 2048, 8192
 _MOST_TILES = 512
 _MOST_FITS = 32  # that share a pass
 _FEW_TILES = 128  # beyond this many a side, tiles grow instead
@@ -108,8 +108,13 @@ def _tile_sizes(job: Job, capacity: Capacity, wishes: Wishes) -> list[int]:
     wanted = [samples if samples <= _ONE_TILE else max(busy, samples / _FEW_TILES)]
     while 0.75 * wanted[-1] >= max(_SMALLEST_TILE, samples / _MOST_TILES):
         wanted.append(0.75 * wanted[-1])
-    even = (min(math.ceil(samples / math.ceil(samples / size) / 32) * 32, samples) for size in wanted)
+    even = (_even(samples, size) for size in wanted)
     return list(dict.fromkeys([wishes.found_tile, *even] if wishes.found_tile else even))
+
+
+def _even(samples: int, size: float) -> int:
+    """About that size, in whole groups of samples, and with the last tile nearly full."""
+    return min(math.ceil(samples / math.ceil(samples / size) / 32) * 32, samples)
 
 
 def _costs(job: Job, capacity: Capacity, wishes: Wishes, solver: str, matrix_free: bool) -> Iterator[Cost]:
@@ -122,15 +127,18 @@ def _costs(job: Job, capacity: Capacity, wishes: Wishes, solver: str, matrix_fre
     if job.bears_rounding and not job.counted and job.samples**2 * job.markers > _FEW_PRODUCTS:
         start = replace(start, single=True)
     groups = [sizes[:1], sizes[1:]] if wishes.found_tile else [sizes[:3], sizes[3:]]
-    for tiles in groups:
-        for genotypes, kernels, factor in places:
-            for tile in tiles:
-                for width in _widths(job, capacity, solver, tile):
-                    layout = replace(start, tile=tile, genotypes=genotypes, kernels=kernels, factor=factor, width=width)
-                    cost = _with_reliability(job, layout, capacity, wishes.reliability)
-                    for batches in (3, 2) if cost.layout.reliability == "estimated" else ():
-                        yield Cost(job, replace(cost.layout, batches=batches), capacity)
-                    yield cost
+    choices = [(own, tile) for tiles in groups for own in places for tile in tiles]
+    if matrix_free and job.linear == job.kernels and not (job.candidates or wishes.tile_size):
+        # With no square tile to hold, longer ones spread the cost of their tables and sums over more samples.
+        longer = _even(job.samples, min(job.samples / (8 * capacity.threads), _LONGEST_TILE))
+        choices = [(places[0], longer)] * (longer > sizes[0] and wishes.reliability != "exact") + choices
+    for (genotypes, kernels, factor), tile in choices:
+        for width in _widths(job, capacity, solver, tile):
+            layout = replace(start, tile=tile, genotypes=genotypes, kernels=kernels, factor=factor, width=width)
+            cost = _with_reliability(job, layout, capacity, wishes.reliability)
+            for batches in (3, 2) if cost.layout.reliability == "estimated" else ():
+                yield Cost(job, replace(cost.layout, batches=batches), capacity)
+            yield cost
 
 
 def _widths(job: Job, capacity: Capacity, solver: str, tile: int) -> list[int]:

@@ -30,7 +30,7 @@ def varying(x):
 def sampled(x, seed=0, floats=False):
     """The calls that scalegk draws for those that are missing."""
     calls = encode.from_dosage(x.T, np.tile([False, True], (x.shape[1], 1)), 2)
-    calls = encode.FloatCalls(x.T.copy()) if floats else calls
+    calls = encode.FloatCalls(np.array_split(x.T.copy(), 3)) if floats else calls
     filled = View(None, seed).calls(calls, Markers(dense.means(x), 2))
     return filled.recoded(lambda dosage, _: dosage, slice(0, x.shape[1])).T
 

@@ -170,3 +170,16 @@ def test_calls_in_memory_are_only_read_and_give_the_kernel_of_lazy_ones(variable
     ds[variable].values.flags.writeable = False
     found, lazy = (sk.kernel_matrix(own, runtime=runtime) for own in (ds, ds.chunk(samples=25, variants=40)))
     np.testing.assert_array_equal(found, lazy)
+
+
+@pytest.mark.parametrize("missing", ["mean", "sample"])
+def test_hard_dosages_give_one_kernel_as_floats_in_blocks_and_as_bits(missing, monkeypatch):
+    ds, kernel = (
+        builders.dataset(builders.dosages(70, 150, 0.02), "call_dosage"),
+        f"dominance:maf=0.2,missing={missing}",
+    )
+    whole = sk.kernel_matrix(ds, kernel=kernel).values
+    monkeypatch.setattr("scalegk.genotypes.source.BLOCK_CALLS", 70 * 64)
+    np.testing.assert_allclose(sk.kernel_matrix(ds, kernel=kernel), whole, atol=1e-13)
+    monkeypatch.setattr("scalegk.genotypes.source._FEW_CALLS", 0)
+    np.testing.assert_allclose(sk.kernel_matrix(ds, kernel=kernel), whole, atol=1e-13)

@@ -49,6 +49,7 @@ def plan(samples, markers=50_000, kernels=1, linear=0, fits=1, sharing=1, memory
         ({"samples": 1000, "more": WEIGHTED}, {"product_type": np.float64}),
         ({"samples": 5000, "more": WEIGHTED | {"bears_rounding": False}}, {"product_type": np.float64}),
         ({"samples": 5000, "more": {"bears_rounding": True}}, {"precision": "float64"}),
+        ({"samples": 100_000, "linear": 1, "markers": 20_000}, {"matrix_free": True, "tile_size": 6272}),
         ({"samples": 12_000, "memory": 1e9}, {"solver": "cholesky", "kernels": "disk", "factor": "disk"}),
         ({"samples": 40_000}, {"solver": "cg", "kernels": "memory", "reliability": "estimated"}),
         ({"samples": 40_000, "fits": 5}, {"fits_per_pass": 5}),

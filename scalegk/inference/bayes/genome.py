@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scalegk.genotypes.calls import HeldCalls, PackedCalls, slabs
+from scalegk.genotypes.calls import HeldCalls, slabs
 from scalegk.genotypes.cohort import Cohort
 from scalegk.genotypes.markers import Markers
 from scalegk.genotypes.views import View
@@ -62,7 +62,7 @@ class Genome:
 
 def _compact(held: HeldCalls, view: View, markers: Markers, order: Sequence[int]) -> Array:
     calls = view.calls(held.load(), markers)
-    kind = np.int8 if isinstance(calls, PackedCalls) else np.float32
+    kind = np.float32 if markers.ploidy > 2 or calls.tally().fractional else np.int8
     parts = [
         calls.recoded(lambda dosage, _: np.nan_to_num(dosage, nan=-1), at).astype(kind) for at in slabs(calls.markers)
     ]

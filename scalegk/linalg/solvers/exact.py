@@ -37,6 +37,7 @@ class Inverse(Protocol):
 
 class ExactSolver(ABC):
     exact: ClassVar[bool] = True
+    costly = False
 
     def __init__(self, covariance: Covariance, fixed: FixedSpace) -> None:
         self.covariance, self.fixed, self._basis = covariance, fixed, fixed.basis()

@@ -16,17 +16,18 @@ from scalegk.variables import Floats
 
 
 class CholeskySolver(ExactSolver):
-    def __init__(self, covariance: Covariance, fixed: FixedSpace, shelf: Shelf, guided: bool) -> None:
-        """The factor goes on `shelf`. Only a model of one kernel and the residual can be `guided`."""
+    def __init__(self, covariance: Covariance, fixed: FixedSpace, shelf: Shelf, costly: bool) -> None:
+        """The factor goes on `shelf`."""
         super().__init__(covariance, fixed)
-        self.shelf, self.guided = shelf, guided and len(covariance.terms) == 2
+        self.shelf, self.costly = shelf, costly
 
     def invert(self, variances: Floats) -> "_Inverse":
         factor = cholesky(self.covariance.at(variances), self.covariance.labels, self.shelf)
         return _Inverse(self.covariance, variances, factor)
 
     def guide(self, y: Floats) -> Guide | None:
-        return LanczosGuide(self.covariance.terms[0], self.fixed, y) if self.guided else None
+        kernel, *others = self.covariance.terms
+        return LanczosGuide(kernel, self.fixed, y) if self.costly and len(others) == 1 else None
 
 
 class _Inverse:
@@ -56,7 +57,8 @@ class _Inverse:
             terms = [term.tile(i, j) for term in self.covariance.terms]
             return inline(_inner_products, inverse, terms, 1 if i == j else 2)
 
-        return self.factor.reduce_inverse(summary)
+        traces, self._diagonal = self.factor.reduce_inverse(summary)
+        return traces
 
     def quadratic_forms(self, blocks: Sequence[Sequence[Handle]]) -> Floats:
         return self.factor.quadratic_forms(blocks)

@@ -36,6 +36,7 @@ _FORM_TOLERANCE = 1e-6  # the error of b'x is the square of the residual
 
 class IterativeSolver:
     exact: ClassVar[bool] = False
+    costly = False
 
     def __init__(self, covariance: Covariance, fixed: FixedSpace, seed: int, probes: int = PROBES) -> None:
         self.covariance, self.fixed, self.seed, self.probes = covariance, fixed, seed, probes
