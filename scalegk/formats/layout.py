@@ -105,8 +105,14 @@ def call_array(ds: xr.Dataset, lazy: bool = True) -> tuple[Any, int]:
             "Open the store with scalegk.open_genotypes, or with mask_and_scale=False."
         )
     if masked:
-        array = dask_array().where(data_of("call_dosage_mask"), np.float32(np.nan), array)
+        dtype = np.result_type(array.dtype, np.float32)
+        array = dask_array().blockwise(_masked, "ij", array, "ij", data_of("call_dosage_mask"), "ij", dtype=dtype)
     return array, ploidy
+
+
+def _masked(dosage: Array, mask: Array) -> Array:
+    dosage = dosage.astype(np.result_type(dosage.dtype, np.float32), copy=False)
+    return np.where(mask, np.nan, dosage) if mask.any() else dosage
 
 
 def variant_labels(ds: xr.Dataset) -> tuple[Texts, Texts, Texts]:

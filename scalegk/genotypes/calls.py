@@ -64,10 +64,16 @@ def centred(markers: Markers, coding: Coding) -> Recode:
             values = (dosage == 1) - variance - (1 - mean) * values
         elif coding is Coding.SQUARE:
             values *= values
-        np.copyto(values, 0.0, where=np.isnan(dosage))
-        return values
+        return fill_missing(values, dosage, 0)
 
     return recode
+
+
+def fill_missing(values: Array, dosage: Array, fill: float) -> Array:
+    """In place. Imputed dosages lack nothing, and their least value shows so in one quick pass."""
+    if np.isnan(dosage.min(initial=0)):
+        np.copyto(values, fill, where=np.isnan(dosage))
+    return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,7 +212,7 @@ class FloatCalls:
         sums, heterozygous, fractional = np.empty((3, self.markers)), False, False
         for at in self._strips():
             dosage = self.dosages(at)
-            known, missing = np.fmax(dosage, 0, dtype=float), np.isnan(dosage).sum(axis=1)
+            known, missing = fill_missing(dosage.astype(float), dosage, 0), np.count_nonzero(np.isnan(dosage), axis=1)
             sums[:, at] = self.samples - missing, known.sum(axis=1), np.einsum("ij,ij->i", known, known)
             heterozygous = heterozygous or bool(np.any(known == 1))
             fractional = fractional or bool(np.any(known != np.rint(known)))
@@ -284,7 +290,13 @@ def _as_floats(calls: Calls) -> Sequence[Array]:
 
 def has_calls(calls: Calls, markers: Markers) -> Flags:
     """Whether each sample has a call at a marker that varies."""
-    return calls.sum_by_sample(lambda dosage, at: ~np.isnan(dosage) & markers.varies[at, None]) > 0
+
+    def called(dosage: Array, at: slice) -> Array:
+        return ~np.isnan(dosage) & markers.varies[at, None]
+
+    if isinstance(calls, FloatCalls) and calls.recoded(called, slice(0, min(calls.markers, _SLAB))).any(axis=0).all():
+        return np.ones(calls.samples, bool)
+    return calls.sum_by_sample(called) > 0
 
 
 def checksums(calls: Calls, markers: Markers) -> Floats:
@@ -296,7 +308,7 @@ def checksums(calls: Calls, markers: Markers) -> Floats:
     for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
         mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(multiplier)
     weights = np.where(markers.varies, (mixed >> np.uint64(50)) + 1.0, 0.0)
-    return calls.sum_by_sample(lambda dosage, at: np.fmax(np.rint(dosage * 4096), -1) * weights[at, None])
+    return calls.sum_by_sample(lambda dosage, at: fill_missing(np.rint(dosage * 4096), dosage, -1) * weights[at, None])
 
 
 def require_hard_calls(calls: Calls) -> None:

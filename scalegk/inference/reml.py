@@ -26,6 +26,7 @@ MONTE_CARLO_SHARE = 0.15  # of the standard error
 _TOLERANCE = 1e-6  # the length of the last step, in standard errors
 _COSTLY_TOLERANCE = 2e-8  # the same for each record, which spares a large fit one factorisation
 _ROUGH_TOLERANCE = 2e-3  # the same, where Monte Carlo error or rounding is larger than that
+_NEAR = 1.0  # the step below which the error of a sketch begins to matter
 _MOST_EVALUATIONS = 200
 
 
@@ -102,6 +103,8 @@ def reml(solver: Solver, y: Floats, bounds: Bounds, spread: Floats, start: Float
     """
     likelihood = _Likelihood(solver.likelihood(y, journal), bounds, journal)
     tolerance = _COSTLY_TOLERANCE * len(y) if solver.costly else _TOLERANCE
+    if sketch := solver.sketch(y):
+        start = _approach(likelihood, sketch, start)
     point = _climb(likelihood, _first_point(likelihood, solver.guide(y), start), tolerance)
     # In a small sample, ℓ can have a second peak where all kernels vanish. Its height needs no solve.
     if bounds.traits == 1 and bounds.free.all():
@@ -128,6 +131,16 @@ def reml(solver: Solver, y: Floats, bounds: Bounds, spread: Floats, start: Float
         log_likelihood_mc_error=float(point.value_error),
         evaluations=likelihood.evaluations,
     )
+
+
+def _approach(likelihood: _Likelihood, sketch: Likelihood, start: Floats) -> Floats:
+    """Climb the `sketch` to near its peak. The solver still has the factor there, for the first exact evaluation."""
+    rough = _Likelihood(sketch, likelihood.bounds, likelihood.journal)
+    rough.refinements = -3  # its own place in the journal
+    with suppress(ConvergenceError):
+        start = _climb(rough, _identified(rough(start), rough.bounds), enough=_NEAR).variances
+    likelihood.evaluations += rough.evaluations - 1
+    return start
 
 
 def _first_point(likelihood: _Likelihood, guide: Guide | None, start: Floats) -> _Point:
@@ -172,8 +185,8 @@ def _identified(point: _Point, bounds: Bounds) -> _Point:
     return point
 
 
-def _climb(likelihood: _Likelihood, point: _Point, closeness: float = _TOLERANCE) -> _Point:
-    """Newton steps, halved until ℓ rises."""
+def _climb(likelihood: _Likelihood, point: _Point, closeness: float = _TOLERANCE, enough: float = 0) -> _Point:
+    """Newton steps, halved until ℓ rises. They end early where the next is shorter than `enough`."""
     information = point.information
     with stage("REML") as advance:
         while True:
@@ -181,7 +194,7 @@ def _climb(likelihood: _Likelihood, point: _Point, closeness: float = _TOLERANCE
             target, final = likelihood.bounds.step(current, point.score, information)
             length = np.sqrt(abs((target - current) @ information @ (target - current)))
             tolerance = _ROUGH_TOLERANCE if point.score_covariance.any() else closeness
-            if length < tolerance and final:
+            if length < max(tolerance, enough) and final:
                 return point
             trial = _search(likelihood, point, target, length, tolerance)
             # A step that is lost in the rounding or the Monte Carlo error may fail to rise.

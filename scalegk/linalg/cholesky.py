@@ -140,17 +140,16 @@ class Factor:
         graph, count, shelf = Graph(), len(self.tiling), self.shelf.section()
         z: dict[tuple[int, int], Handle] = {}
         for j in reversed(range(count)):
-            below, corner = range(count - 1, j, -1), self.tiles[j, j]
             # Y waits for a later column of Z, or idle threads would make all of it at the start.
-            turn = z.get((j + 2, j + 2))
-            y = {k: shelf.add(graph, _scaled, corner, self.tiles[k, j], turn) for k in below}
+            below, corner = range(count - 1, j, -1), shelf.add(graph, _inverted, self.tiles[j, j], z.get((j + 2, j + 2)))
+            y = {k: shelf.add(graph, lapack.times_lower, self.tiles[k, j], corner, 1.0) for k in below}
             for i in below:  # Z_ij = −Σ_k>j Z_ik·Y_kj
                 pairs = [[z[i, k] if i >= k else transposed(z[k, i]), y[k]] for k in below]
                 zeros = inline(np.zeros, [self.tiling.sizes[i], self.tiling.sizes[j]])
                 z[i, j] = shelf.add(graph, np.asarray, _subtract(graph, zeros, pairs, _group(shelf)))
             # Z_jj = (L_jj·L_jj')⁻¹ − Σ_k>j Z_kj'·Y_kj
             pairs = [[transposed(z[k, j]), y[k]] for k in below]
-            rest = _subtract(graph, inline(lapack.inverse_from_factor, corner), pairs, _group(shelf))
+            rest = _subtract(graph, inline(lapack.gram_of_lower, corner), pairs, _group(shelf))
             z[j, j] = shelf.add(graph, np.asarray, rest)
         parts = [graph.add(np.asarray, summary(i, j, tile)) for (i, j), tile in z.items()]
         diagonal = [graph.add(diagonal_of_tile, z[j, j]) for j in range(count)]
@@ -171,8 +170,8 @@ def _add_lengths(graph: Graph, column: Sequence[Handle]) -> Handle:
     return graph.add_tree(add, [graph.add(_squares, tile) for tile in column])
 
 
-def _scaled(corner: Floats, tile: Floats, _turn: object) -> Floats:
-    return lapack.solve_lower(corner, lapack.copy(tile), from_right=True)
+def _inverted(corner: Floats, _turn: object) -> Floats:
+    return lapack.invert_lower(corner)
 
 
 def _logdet(factor: Floats) -> float:

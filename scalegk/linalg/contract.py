@@ -122,14 +122,17 @@ class Solver(Protocol):
     def guide(self, y: Floats) -> Guide | None:
         """A guide to the likelihood of `y`, where one saves work."""
 
+    def sketch(self, y: Floats) -> Likelihood | None:
+        """The likelihood with its traces from random probes, where that saves work far from the peak."""
+
     def refined(self) -> "Solver":
         """A solver with less Monte Carlo error; an exact solver returns itself."""
 
 
-def terms_by_solves(covariance: Covariance, projection: Projection, y: Floats) -> Terms:
-    """The likelihood's terms from two block solves."""
+def terms_by_solves(covariance: Covariance, projection: Projection, y: Floats, traces: Estimate | None = None) -> Terms:
+    """The likelihood's terms from two block solves. The `traces` are the projection's, unless they are given."""
     weights = projection.apply(y[:, None], _STEP)
     working = covariance.products(weights)[:, :, 0].T
     cubic = working.T @ projection.apply(working, _STEP)
     fit, forms = float(y @ weights[:, 0]), weights[:, 0] @ working
-    return Terms(projection.logdet(), projection.traces(), fit, forms, (cubic + cubic.T) / 2)
+    return Terms(projection.logdet(), traces or projection.traces(), fit, forms, (cubic + cubic.T) / 2)

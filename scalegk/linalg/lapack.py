@@ -92,9 +92,6 @@ def invert_lower(factor: Floats) -> Floats:
     return inverse
 
 
-def inverse_from_factor(factor: Floats) -> Floats:
-    """(LL')⁻¹, with both triangles."""
-    inverse = copy(factor)
-    _call("dpotri", b"U", len(inverse), inverse, len(inverse), np.zeros(1, np.intc))
-    inverse += np.tril(inverse, -1).T
-    return inverse
+def gram_of_lower(lower: Floats) -> Floats:
+    """lower'·lower. LAPACK's own routine has fewer flops, but is no quicker, and fills only one triangle."""
+    return times_lower(np.transpose(lower), lower, 1.0)

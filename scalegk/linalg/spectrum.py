@@ -48,13 +48,16 @@ def least_eigenpair(matmul: Product, rows: int, floor: float) -> tuple[float, Fl
     The search ends early once none can lie below `floor`. The random start has about 1/√rows along any eigenvector,
     and conjugate gradient on A − floor could not shrink that part of its residual if the eigenvalue were negative.
     """
-    residual, carried = 1.0, 0.0
+    residual, carried, constant = 1.0, 0.0, np.full((rows, 1), rows**-0.5)
     basis, diagonal, beside = np.zeros((min(rows, _SEARCH_STEPS), rows)), [], []
     vector = np.random.default_rng(0).standard_normal(rows)
+    # A centred matrix has the eigenvalue zero, which is too near the floor to pass quickly. It is moved away.
+    centred = np.linalg.norm(matmul(constant)) < -floor / 10
+    lift = np.linalg.norm(matmul(vector[:, None])) / np.linalg.norm(vector) if centred else 0
     for step in range(len(basis)):
         beside.append(np.linalg.norm(vector))
         basis[step] = vector / beside[-1]
-        vector = matmul(basis[step, :, None])[:, 0]
+        vector = matmul(basis[step, :, None])[:, 0] + lift * basis[step].mean()
         diagonal.append(basis[step] @ vector)
         size = np.linalg.norm(vector)
         for _ in range(2):

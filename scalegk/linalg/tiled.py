@@ -14,7 +14,7 @@ from scalegk.runtime.shelf import Shelf
 from scalegk.runtime.tiling import Position, Tiling
 from scalegk.variables import Floats, Indexes
 
-_NARROWEST_BAND = 1024  # rows: a task on less would cost more to schedule than to run
+_NARROWEST_BAND, _FOR_ONE_VECTOR = 1024, 3072  # rows: a task on less would cost more to schedule than to run
 _FEW_WORKERS, _SMALL_BLOCK = 8, 2**25
 _STRIP, _FEW_VECTORS = 128, 12
 
@@ -48,9 +48,9 @@ def share_rows(graph: Graph, block: Floats, tiling: Tiling) -> list[Handle]:
     return [graph.share(block[at]) for at in tiling.slices]
 
 
-def bands_for(rows: int, thread_count: int) -> int:
+def bands_for(rows: int, thread_count: int, narrowest: int = _NARROWEST_BAND) -> int:
     """Into how many bands a pass cuts a side. Vectors travel by band, so just enough for two tasks a thread."""
-    return min(max(math.ceil(math.sqrt(4 * thread_count)), 4), math.ceil(rows / _NARROWEST_BAND))
+    return min(max(math.ceil(math.sqrt(4 * thread_count)), 4), math.ceil(rows / narrowest))
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +114,8 @@ def multiply(
     graph, thread_count = Graph(), threads()
     # Where each of a few threads is a worker with tiles of its own, bands would add only tasks and messages.
     whole = len(set(holder.values()) - {""}) == thread_count <= _FEW_WORKERS and block.nbytes <= _SMALL_BLOCK
-    count = 1 if whole else bands_for(max(rows.length, columns.length), thread_count)
+    narrowest = _FOR_ONE_VECTOR if block.shape[1] == 1 else _NARROWEST_BAND
+    count = 1 if whole else bands_for(max(rows.length, columns.length), thread_count, narrowest)
     (down, row_place), (across, column_place) = (_bands(tiling, count) for tiling in (rows, columns))
     pieces = share_rows(graph, block, across)
     groups: dict[tuple[int, int, str], list[list[Any]]] = {}

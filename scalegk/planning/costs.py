@@ -14,6 +14,7 @@ from scalegk.inference.sampling import BATCH, FIRST_DRAWS
 from scalegk.linalg.cholesky import GROUP
 from scalegk.linalg.guide import GUIDE_COLUMNS
 from scalegk.linalg.operators import WIDEST
+from scalegk.linalg.solvers.factored import SKETCH_PROBES
 from scalegk.linalg.solvers.iterative import PROBES
 from scalegk.linalg.tiled import bands_for
 from scalegk.planning.job import Job, Layout
@@ -255,7 +256,7 @@ class Cost:
         """The widest block of vectors."""
         job, layout = self.job, self.layout
         probes = PROBES * (2 if layout.reliability == "exact" else 1) if layout.solver == "cg" else 0
-        probes += GUIDE_COLUMNS * (layout.solver == "cholesky" and job.plain)
+        probes += (GUIDE_COLUMNS if job.plain else SKETCH_PROBES) * (layout.solver == "cholesky" and bool(job.fits))
         draws = {"estimated": BATCH * layout.batches, "from draws": STORED_DRAWS * job.traits}.get(
             layout.reliability, 0
         )

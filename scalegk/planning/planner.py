@@ -17,6 +17,7 @@ RELIABILITIES = ("auto", "exact", "estimated", "none")
 
 _ONE_TILE = 2048  # below this, more tasks would cost more than they gain
 _SMALLEST_TILE, _LARGEST_TILE, _LONGEST_TILE = 256, 2048, 8192
+_WIDER = 1.5  # for float32 products: no factorisation follows, and each pair of tiles centres its calls again
 _MOST_TILES = 512
 _MOST_FITS = 32  # that share a pass
 _FEW_TILES = 128  # beyond this many a side, tiles grow instead
@@ -99,12 +100,17 @@ def _solvers(job: Job, requested: str) -> list[str]:
     return ["cholesky", "cg"]
 
 
+def _in_float32(job: Job) -> bool:
+    return job.bears_rounding and not job.counted and job.samples**2 * job.markers > _FEW_PRODUCTS
+
+
 def _tile_sizes(job: Job, capacity: Capacity, wishes: Wishes) -> list[int]:
     """Best first: enough tiles to keep the threads busy along a factorisation, and then smaller ones."""
     samples = max(job.samples, min(job.candidates, _ONE_TILE))  # candidates have the same tiles
     if wishes.tile_size:
         return [min(wishes.tile_size, samples)]
     busy = min(max(samples / (4 * math.sqrt(capacity.threads)), _ONE_TILE / 2), _LARGEST_TILE)
+    busy *= _WIDER if _in_float32(job) else 1
     wanted = [samples if samples <= _ONE_TILE else max(busy, samples / _FEW_TILES)]
     while 0.75 * wanted[-1] >= max(_SMALLEST_TILE, samples / _MOST_TILES):
         wanted.append(0.75 * wanted[-1])
@@ -124,8 +130,7 @@ def _costs(job: Job, capacity: Capacity, wishes: Wishes, solver: str, matrix_fre
     start = Layout(
         solver, sizes[0], matrix_free=matrix_free, saved=wishes.work_dir and bool(job.records or job.written)
     )
-    if job.bears_rounding and not job.counted and job.samples**2 * job.markers > _FEW_PRODUCTS:
-        start = replace(start, single=True)
+    start = replace(start, single=_in_float32(job))
     groups = [sizes[:1], sizes[1:]] if wishes.found_tile else [sizes[:3], sizes[3:]]
     choices = [(own, tile) for tiles in groups for own in places for tile in tiles]
     if matrix_free and job.linear == job.kernels and not (job.candidates or wishes.tile_size):

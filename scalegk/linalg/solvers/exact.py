@@ -60,6 +60,9 @@ class ExactSolver(ABC):
     def guide(self, y: Floats) -> Guide | None:
         return None
 
+    def sketch(self, y: Floats) -> Likelihood | None:
+        return None
+
     def refined(self) -> "ExactSolver":
         return self
 

@@ -4,15 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from scalegk.linalg.cg import column_dots
 from scalegk.linalg.cholesky import Factor, cholesky
-from scalegk.linalg.contract import Guide
+from scalegk.linalg.contract import Estimate, Guide, Likelihood, Terms, terms_by_solves
 from scalegk.linalg.guide import LanczosGuide
+from scalegk.linalg.lanczos import random_signs
 from scalegk.linalg.operators import Covariance
 from scalegk.linalg.solvers.exact import FAINT, ExactSolver
 from scalegk.linalg.span import FixedSpace
 from scalegk.runtime.graph import Handle, inline
 from scalegk.runtime.shelf import Shelf
 from scalegk.variables import Floats
+
+SKETCH_PROBES = 64
+_ROWS_A_PROBE = 6  # for each term, from which the probes cost half as much as the inverse
 
 
 class CholeskySolver(ExactSolver):
@@ -28,6 +33,19 @@ class CholeskySolver(ExactSolver):
     def guide(self, y: Floats) -> Guide | None:
         kernel, *others = self.covariance.terms
         return LanczosGuide(kernel, self.fixed, y) if self.costly and len(others) == 1 else None
+
+    def sketch(self, y: Floats) -> Likelihood | None:
+        """An evaluation then takes only the factor, which is a third of the flops."""
+        covariance = self.covariance
+
+        def probed(variances: Floats) -> Terms:
+            projection, signs = self.project(variances), random_signs(len(y), SKETCH_PROBES, 0)
+            solved = projection.apply(signs)
+            traces = np.stack([column_dots(signs, term.matmul(solved)) for term in covariance.terms])
+            return terms_by_solves(covariance, projection, y, Estimate.mean_of(traces))
+
+        count = len(covariance.terms)
+        return probed if count > 2 and len(y) > _ROWS_A_PROBE * SKETCH_PROBES * count else None
 
 
 class _Inverse:

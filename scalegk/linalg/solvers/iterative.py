@@ -61,6 +61,9 @@ class IterativeSolver:
     def guide(self, y: Floats) -> None:
         return None
 
+    def sketch(self, y: Floats) -> None:
+        return None
+
     def refined(self) -> "IterativeSolver":
         if self.probes >= _MOST_PROBES:
             raise ConvergenceError(
