@@ -71,7 +71,7 @@ class MixedModel(Frame):
         units = variances / np.maximum(spread, 1e-300)
         units[-1] = variances * np.exp([np.log(structure.precision[rows]).mean() for rows in structure.rows])
         bounds = Bounds(structure.names, units, given)
-        start = bounds.start()
+        start = None
         if near is not None and len(self.bases) == 1:
             start = np.maximum((flat(near.variances) * near.spread[:, 0] / spread[:, 0])[bounds.free], bounds.lower)
         found = reml(self.solver, rest, bounds, spread, start, journal)

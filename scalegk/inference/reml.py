@@ -16,6 +16,7 @@ import numpy as np
 from scalegk.errors import ConvergenceError, InputError, NotPositiveDefiniteError, some
 from scalegk.inference import newton
 from scalegk.inference.bounds import Bounds
+from scalegk.inference.moments import by_moments
 from scalegk.inference.structure import flat, matrices
 from scalegk.linalg.contract import Guide, Likelihood, Solver, Terms
 from scalegk.runtime.journal import Journal
@@ -26,7 +27,7 @@ MONTE_CARLO_SHARE = 0.15  # of the standard error
 _TOLERANCE = 1e-6  # the length of the last step, in standard errors
 _COSTLY_TOLERANCE = 2e-8  # the same for each record, which spares a large fit one factorisation
 _ROUGH_TOLERANCE = 2e-3  # the same, where Monte Carlo error or rounding is larger than that
-_NEAR = 1.0  # the step below which the error of a sketch begins to matter
+_SKETCHED_CONDITION = 1e6  # of the information: terms more alike than that are lost in the rounding of a sketch
 _MOST_EVALUATIONS = 200
 
 
@@ -72,22 +73,27 @@ class _Point:
 class _Likelihood:
     """ℓ and its derivatives. Evaluations go in any `journal`, so that a stopped run resumes where it was."""
 
-    def __init__(self, terms: Likelihood, bounds: Bounds, journal: Journal | None = None) -> None:
-        self.terms, self.bounds, self.journal = terms, bounds, journal
-        self.evaluations = self.refinements = 0
+    def __init__(self, terms: Likelihood, bounds: Bounds, journal: Journal | None = None, step: int = 0) -> None:
+        self.terms, self.bounds, self.journal, self.step = terms, bounds, journal, step
+        self.heights: list[tuple[float, Floats]] = []
+
+    @property
+    def evaluations(self) -> int:
+        return len(self.heights)
 
     def recall(self, point: Floats, step: int, find: Callable[[], Floats]) -> Floats:
         """What `find` gives at that point in that step of the run."""
         return self.journal.recall(np.append(point, step), find) if self.journal else find()
 
     def __call__(self, point: Floats) -> _Point:
-        self.evaluations += 1
         variances, free = self.bounds.whole(point), self.bounds.free
-        found = self.recall(variances, self.refinements, lambda: self.terms(variances).flat())
+        found = self.recall(variances, self.step, lambda: self.terms(variances).flat())
         terms = Terms.from_flat(found, len(variances))
+        value = -(terms.logdet.value[0] + terms.fit) / 2
+        self.heights.append((value, point))
         return _Point(
             point,
-            -(terms.logdet.value[0] + terms.fit) / 2,
+            value,
             terms.logdet.error[0] / 2,
             (terms.forms - terms.traces.value)[free] / 2,
             terms.traces.covariance[np.ix_(free, free)] / 4,
@@ -96,15 +102,17 @@ class _Likelihood:
         )
 
 
-def reml(solver: Solver, y: Floats, bounds: Bounds, spread: Floats, start: Floats, journal: Journal | None) -> RemlFit:
+def reml(
+    solver: Solver, y: Floats, bounds: Bounds, spread: Floats, start: Floats | None, journal: Journal | None
+) -> RemlFit:
     """Estimate the variances that `bounds` leaves free. `y` is orthogonal to the fixed effects.
 
-    The log-likelihood is for an orthonormal F, and lacks its constant.
+    With no `start`, one is found. The log-likelihood is for an orthonormal F, and lacks its constant.
     """
     likelihood = _Likelihood(solver.likelihood(y, journal), bounds, journal)
     tolerance = _COSTLY_TOLERANCE * len(y) if solver.costly else _TOLERANCE
-    if sketch := solver.sketch(y):
-        start = _approach(likelihood, sketch, start)
+    start = by_moments(solver.covariance, solver.fixed, y, bounds) if start is None else start
+    start, sketched = _approach(solver.sketch(y), bounds, start, journal)
     point = _climb(likelihood, _first_point(likelihood, solver.guide(y), start), tolerance)
     # In a small sample, ℓ can have a second peak where all kernels vanish. Its height needs no solve.
     if bounds.traits == 1 and bounds.free.all():
@@ -115,7 +123,7 @@ def reml(solver: Solver, y: Floats, bounds: Bounds, spread: Floats, start: Float
         del likelihood.terms  # its vectors go before the next are made
         solver = solver.refined()
         likelihood.terms = solver.likelihood(y, journal)
-        likelihood.refinements += 1
+        likelihood.step += 1
         point = _climb(likelihood, likelihood(point.variances))
     free, traits = bounds.free, bounds.traits
     covariance, mc_error = np.zeros((len(free), len(free))), np.zeros(len(free))
@@ -129,18 +137,23 @@ def reml(solver: Solver, y: Floats, bounds: Bounds, spread: Floats, start: Float
         spread=spread,
         log_likelihood=float(point.value),
         log_likelihood_mc_error=float(point.value_error),
-        evaluations=likelihood.evaluations,
+        evaluations=sketched + likelihood.evaluations,
     )
 
 
-def _approach(likelihood: _Likelihood, sketch: Likelihood, start: Floats) -> Floats:
-    """Climb the `sketch` to near its peak. The solver still has the factor there, for the first exact evaluation."""
-    rough = _Likelihood(sketch, likelihood.bounds, likelihood.journal)
-    rough.refinements = -3  # its own place in the journal
-    with suppress(ConvergenceError):
-        start = _climb(rough, _identified(rough(start), rough.bounds), enough=_NEAR).variances
-    likelihood.evaluations += rough.evaluations - 1
-    return start
+def _approach(sketch: Likelihood | None, bounds: Bounds, start: Floats, journal: Journal | None) -> tuple[Floats, int]:
+    """The peak of any `sketch`, or the highest point before it failed, and the evaluations that this took."""
+    if sketch is None:
+        return start, 0
+    rough = _Likelihood(sketch, bounds, journal, -3)
+    try:
+        point = rough(start)
+        if np.linalg.cond(point.information * np.outer(bounds.unit, bounds.unit)) > _SKETCHED_CONDITION:
+            return start, rough.evaluations
+        point = _climb(rough, point)
+        return bounds.step(point.variances, point.score, point.information)[0], rough.evaluations
+    except (ConvergenceError, NotPositiveDefiniteError):
+        return max(rough.heights, key=lambda height: height[0], default=(0, start))[1], rough.evaluations
 
 
 def _first_point(likelihood: _Likelihood, guide: Guide | None, start: Floats) -> _Point:
@@ -185,8 +198,8 @@ def _identified(point: _Point, bounds: Bounds) -> _Point:
     return point
 
 
-def _climb(likelihood: _Likelihood, point: _Point, closeness: float = _TOLERANCE, enough: float = 0) -> _Point:
-    """Newton steps, halved until ℓ rises. They end early where the next is shorter than `enough`."""
+def _climb(likelihood: _Likelihood, point: _Point, closeness: float = _TOLERANCE) -> _Point:
+    """Newton steps, halved until ℓ rises."""
     information = point.information
     with stage("REML") as advance:
         while True:
@@ -194,7 +207,7 @@ def _climb(likelihood: _Likelihood, point: _Point, closeness: float = _TOLERANCE
             target, final = likelihood.bounds.step(current, point.score, information)
             length = np.sqrt(abs((target - current) @ information @ (target - current)))
             tolerance = _ROUGH_TOLERANCE if point.score_covariance.any() else closeness
-            if length < max(tolerance, enough) and final:
+            if length < tolerance and final:
                 return point
             trial = _search(likelihood, point, target, length, tolerance)
             # A step that is lost in the rounding or the Monte Carlo error may fail to rise.

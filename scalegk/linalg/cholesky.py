@@ -18,10 +18,11 @@ from scalegk.runtime.graph import Graph, Handle, inline, threads
 from scalegk.runtime.progress import stage
 from scalegk.runtime.shelf import Shelf
 from scalegk.runtime.tiling import Tiling
-from scalegk.variables import Floats, Texts
+from scalegk.variables import Array, Floats, Texts
 
 # Products of tiles in one task. More means fewer tasks, but more tiles that must meet in one worker's memory.
 GROUP = 8
+_LIFT = 1e-8  # of the diagonal, and so less than its rounding to float32
 
 
 def _less_products(total: Floats, pairs: Sequence[Sequence[Floats]]) -> Floats:
@@ -53,6 +54,12 @@ def _group(shelf: Shelf) -> int | None:
     return GROUP if shelf.folder is None else None
 
 
+def _rounded(tile: Floats, lift: float) -> Array:
+    """Lifted off zero, entries never decay to subnormal numbers, on which some processors are 100 times as slow."""
+    tile += lift
+    return tile.astype(np.float32)
+
+
 def _factor_tile(tile: Floats, labels: Texts) -> Floats:
     factor, failed = lapack.cholesky(tile)
     if failed is not None:
@@ -63,20 +70,25 @@ def _factor_tile(tile: Floats, labels: Texts) -> Floats:
     return factor
 
 
-def cholesky(matrix: WeightedSum, labels: Texts, shelf: Shelf) -> "Factor":
+def cholesky(matrix: WeightedSum, labels: Texts, shelf: Shelf, dtype: str = "float64") -> "Factor":
     """Factor `matrix`, at n³/3 flops. `labels` name its rows, for the error if it is not positive definite."""
     graph, tiling, shelf = Graph(), matrix.tiling, shelf.section()
     tiles: dict[tuple[int, int], Handle] = {}
+    lift = _LIFT * float(matrix.diagonal().min()) if dtype == "float32" else None
+
+    def given(i: int, j: int) -> Handle:
+        return matrix.tile(i, j) if lift is None else inline(_rounded, matrix.tile(i, j), lift)
+
     for j, at in enumerate(tiling.slices):
         # L_jj·L_jj' = A_jj − Σ_k<j L_jk·L_jk'
-        rest = _subtract(graph, matrix.tile(j, j), [[tiles[j, k]] for k in range(j)], _group(shelf))
+        rest = _subtract(graph, given(j, j), [[tiles[j, k]] for k in range(j)], _group(shelf))
         tiles[j, j] = shelf.add(graph, _factor_tile, rest, labels[at])
         for i in range(j + 1, len(tiling)):
             # L_ij = (A_ij − Σ_k<j L_ik·L_jk')·L_jj'⁻¹
             pairs = [[tiles[i, k], transposed(tiles[j, k])] for k in range(j)]
-            rest = _subtract(graph, matrix.tile(i, j), pairs, _group(shelf))
+            rest = _subtract(graph, given(i, j), pairs, _group(shelf))
             tiles[i, j] = shelf.add(graph, lapack.solve_lower, tiles[j, j], rest, True, True)
-    return Factor(tiling, shelf.finish(graph, tiles, "Factoring"), shelf)
+    return Factor(tiling, shelf.finish(graph, tiles, "Factoring"), shelf, dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +98,7 @@ class Factor:
     tiling: Tiling
     tiles: Mapping[tuple[int, int], Handle]
     shelf: Shelf
+    dtype: str
 
     def logdet(self) -> float:
         """log det A."""
@@ -96,7 +109,7 @@ class Factor:
         """A⁻¹·block. A task uses one tile, and so goes to it: only vectors travel."""
         graph, count = Graph(), len(self.tiling)
         x: list[Handle] = []
-        for i, piece in enumerate(share_rows(graph, block, self.tiling)):
+        for i, piece in enumerate(share_rows(graph, block.astype(self.dtype, copy=False), self.tiling)):
             # y_i = L_ii⁻¹·(b_i − Σ_k<i L_ik·y_k)
             pairs = [[self.tiles[i, k], x[k]] for k in range(i)]
             rest = graph.add(np.asarray, _subtract(graph, _copy(piece), pairs, 1))
@@ -106,7 +119,7 @@ class Factor:
             pairs = [[transposed(self.tiles[k, i]), x[k]] for k in range(count - 1, i, -1)]
             rest = graph.add(np.asarray, _subtract(graph, _copy(x[i]), pairs, 1))
             x[i] = graph.add(lapack.solve_lower, self.tiles[i, i], _copy(rest), True)
-        return np.concatenate(graph.compute(x))
+        return np.concatenate(graph.compute(x), dtype=float)
 
     def quadratic_forms(self, blocks: Sequence[Sequence[Handle]]) -> Floats:
         """c'A⁻¹c = ‖L⁻¹c‖² for each column c of `blocks`, each of which is a column of inline tiles.
@@ -141,11 +154,14 @@ class Factor:
         z: dict[tuple[int, int], Handle] = {}
         for j in reversed(range(count)):
             # Y waits for a later column of Z, or idle threads would make all of it at the start.
-            below, corner = range(count - 1, j, -1), shelf.add(graph, _inverted, self.tiles[j, j], z.get((j + 2, j + 2)))
+            below, corner = (
+                range(count - 1, j, -1),
+                shelf.add(graph, _inverted, self.tiles[j, j], z.get((j + 2, j + 2))),
+            )
             y = {k: shelf.add(graph, lapack.times_lower, self.tiles[k, j], corner, 1.0) for k in below}
             for i in below:  # Z_ij = −Σ_k>j Z_ik·Y_kj
                 pairs = [[z[i, k] if i >= k else transposed(z[k, i]), y[k]] for k in below]
-                zeros = inline(np.zeros, [self.tiling.sizes[i], self.tiling.sizes[j]])
+                zeros = inline(np.zeros, [self.tiling.sizes[i], self.tiling.sizes[j]], self.dtype)
                 z[i, j] = shelf.add(graph, np.asarray, _subtract(graph, zeros, pairs, _group(shelf)))
             # Z_jj = (L_jj·L_jj')⁻¹ − Σ_k>j Z_kj'·Y_kj
             pairs = [[transposed(z[k, j]), y[k]] for k in below]
@@ -154,7 +170,7 @@ class Factor:
         parts = [graph.add(np.asarray, summary(i, j, tile)) for (i, j), tile in z.items()]
         diagonal = [graph.add(diagonal_of_tile, z[j, j]) for j in range(count)]
         total, *diagonal = graph.compute([graph.add_tree(add, parts), *diagonal], "Traces")
-        return total, np.concatenate(diagonal)
+        return total, np.concatenate(diagonal, dtype=float)
 
     def _add_forward(self, graph: Graph, shelf: Shelf, block: Sequence[Handle]) -> list[Handle]:
         """L⁻¹·block, for the last tiles of a column whose others are zero."""
@@ -175,7 +191,7 @@ def _inverted(corner: Floats, _turn: object) -> Floats:
 
 
 def _logdet(factor: Floats) -> float:
-    return 2 * float(np.log(np.diagonal(factor)).sum())
+    return 2 * float(np.log(np.diagonal(factor), dtype=float).sum())
 
 
 def _squares(block: Floats) -> Floats:

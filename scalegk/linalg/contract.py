@@ -123,16 +123,16 @@ class Solver(Protocol):
         """A guide to the likelihood of `y`, where one saves work."""
 
     def sketch(self, y: Floats) -> Likelihood | None:
-        """The likelihood with its traces from random probes, where that saves work far from the peak."""
+        """The likelihood in half the time and with fewer digits, where that saves work and there is no guide."""
 
     def refined(self) -> "Solver":
         """A solver with less Monte Carlo error; an exact solver returns itself."""
 
 
-def terms_by_solves(covariance: Covariance, projection: Projection, y: Floats, traces: Estimate | None = None) -> Terms:
-    """The likelihood's terms from two block solves. The `traces` are the projection's, unless they are given."""
+def terms_by_solves(covariance: Covariance, projection: Projection, y: Floats) -> Terms:
+    """The likelihood's terms from two block solves."""
     weights = projection.apply(y[:, None], _STEP)
     working = covariance.products(weights)[:, :, 0].T
     cubic = working.T @ projection.apply(working, _STEP)
     fit, forms = float(y @ weights[:, 0]), weights[:, 0] @ working
-    return Terms(projection.logdet(), traces or projection.traces(), fit, forms, (cubic + cubic.T) / 2)
+    return Terms(projection.logdet(), projection.traces(), fit, forms, (cubic + cubic.T) / 2)

@@ -14,7 +14,6 @@ from scalegk.inference.sampling import BATCH, FIRST_DRAWS
 from scalegk.linalg.cholesky import GROUP
 from scalegk.linalg.guide import GUIDE_COLUMNS
 from scalegk.linalg.operators import WIDEST
-from scalegk.linalg.solvers.factored import SKETCH_PROBES
 from scalegk.linalg.solvers.iterative import PROBES
 from scalegk.linalg.tiled import bands_for
 from scalegk.planning.job import Job, Layout
@@ -139,7 +138,8 @@ class Cost:
         flops = self._column_passes * 2 * n * n * self._stored
         looked_up = 2 * n * m * free * (self._column_passes + 6 * self._passes)
         if layout.solver == "cholesky":
-            thirds = job.evaluations * (2 if job.plain else 3) or max(job.fits, job.scored) * (1 + (not job.candidates))
+            # With several terms an evaluation takes three thirds of n³, but most are in float32.
+            thirds = 2 * job.evaluations or max(job.fits, job.scored) * (1 + (not job.candidates))
             flops += records**3 * thirds / 3 + 50 * GUIDE_COLUMNS * n * n * job.evaluations * job.plain
         elif layout.solver == "spectral":
             flops += (
@@ -256,7 +256,7 @@ class Cost:
         """The widest block of vectors."""
         job, layout = self.job, self.layout
         probes = PROBES * (2 if layout.reliability == "exact" else 1) if layout.solver == "cg" else 0
-        probes += (GUIDE_COLUMNS if job.plain else SKETCH_PROBES) * (layout.solver == "cholesky" and bool(job.fits))
+        probes += GUIDE_COLUMNS * (layout.solver == "cholesky")
         draws = {"estimated": BATCH * layout.batches, "from draws": STORED_DRAWS * job.traits}.get(
             layout.reliability, 0
         )

@@ -214,6 +214,18 @@ def test_the_command_line(cli, tmp_path, monkeypatch):
     assert pd.read_csv("out/sets.csv")["p_value"].isna().all()
 
 
+def test_candidates_are_read_as_dosages_too(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blurred = 0.8 * np.nan_to_num(X.T) + np.random.default_rng(0).uniform(0, 0.4, X.T.shape)
+    sk.write_genotypes(DS.drop_vars("y").assign(call_DS=(("variants", "samples"), blurred)), "x.vcz")
+    builders.write_table(tmp_path / "y.csv", builders.ids(90), {"y": Y})
+    (tmp_path / "sets.csv").write_text("set,variant\n" + "".join(f"a,{name}\n" for name in GENES["a"]))
+    data = "x.vcz", "--dosages", "--pheno", "y.csv", "--trait", "y", "--sets", "sets.csv", "--kernel", "additive"
+    cli("set-test", *data, "--permutations", 99, "--candidates", "x.vcz", "--out", "out")
+    features = pd.read_csv("out/features.csv")
+    assert_allclose(features[features.candidate].feature, features[~features.candidate].feature, atol=1e-10)
+
+
 @pytest.mark.parametrize(
     ("name", "text", "expected"),
     [

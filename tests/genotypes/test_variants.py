@@ -53,6 +53,12 @@ def test_position_serves_only_where_a_name_is_lacking():
     assert v.match(model, file).chosen.tolist() == [3, 2, -1, 4, 0]
 
 
+@pytest.mark.parametrize("contig", ["Chr1", "CHR1", "1"])
+def test_a_chromosome_s_prefix_does_not_matter(contig):
+    model, file = table("- chr1:5 A G", "- chr1:9 A G"), table(f"- {contig}:9 A G", f"- {contig}:5 A G")
+    assert v.match(model, file).chosen.tolist() == [1, 0]
+
+
 def test_a_repeated_name_is_never_matched_by_guess():
     model = table("a - A G", "a - A G", "b - A G")
     assert v.match(model, table("b - A G", "a - A G", "a - A G")).chosen.tolist() == [-1, -1, 0]

@@ -8,6 +8,7 @@ from scalegk.errors import ConvergenceError, NotPositiveDefiniteError
 from scalegk.linalg import lapack
 from scalegk.linalg.cg import conjugate_gradient
 from scalegk.linalg.cholesky import cholesky
+from scalegk.runtime.places import Place
 from scalegk.runtime.shelf import Shelf
 from tests.builders import ids
 from tests.linalg.matrices import operator
@@ -33,6 +34,15 @@ def test_factor_solve_logdet_and_inverse_with_ragged_tiles(size, tile_size):
     assert_allclose(factor.solve(b), np.linalg.solve(a, b), atol=1e-11)
     assert factor.logdet() == pytest.approx(np.linalg.slogdet(a)[1], abs=1e-10)
     assert_allclose(factor.inverse_diagonal(), np.linalg.inv(a).diagonal(), rtol=1e-11)
+
+
+def test_in_float32_a_decaying_inverse_has_no_subnormal_numbers(tmp_path):
+    a, b = np.eye(90) + 0.1 * (np.eye(90, k=1) + np.eye(90, k=-1)), np.ones((90, 2))
+    factor = cholesky(operator(a, 32), ids(90), Shelf(Place.at(tmp_path)), "float32")
+    assert_allclose(factor.solve(b), np.linalg.solve(a, b), rtol=1e-5)
+    subnormal, diagonal = factor.reduce_inverse(lambda i, j, z: (lambda z: np.sum(np.abs(z) < 1e-19), z))
+    assert_allclose(diagonal, np.linalg.inv(a).diagonal(), rtol=1e-6)
+    assert subnormal == 0  # nor will the product of two be
 
 
 @pytest.mark.parametrize("first", LAYOUTS)

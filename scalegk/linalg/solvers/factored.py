@@ -1,14 +1,15 @@
 """The exact solver for any number of kernels: one tiled Cholesky factorisation for each set of variances."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from scalegk.linalg.cg import column_dots
+from scalegk.errors import ConvergenceError
 from scalegk.linalg.cholesky import Factor, cholesky
-from scalegk.linalg.contract import Estimate, Guide, Likelihood, Terms, terms_by_solves
+from scalegk.linalg.contract import Estimate, Guide, Likelihood, Terms
 from scalegk.linalg.guide import LanczosGuide
-from scalegk.linalg.lanczos import random_signs
 from scalegk.linalg.operators import Covariance
 from scalegk.linalg.solvers.exact import FAINT, ExactSolver
 from scalegk.linalg.span import FixedSpace
@@ -16,18 +17,21 @@ from scalegk.runtime.graph import Handle, inline
 from scalegk.runtime.shelf import Shelf
 from scalegk.variables import Floats
 
-SKETCH_PROBES = 64
-_ROWS_A_PROBE = 6  # for each term, from which the probes cost half as much as the inverse
+_SKETCHED = 1024  # rows: with fewer, the time of an evaluation is not in its arithmetic
+_MOST_INFLATION = 1e3  # the mean of V_rr·(V⁻¹)_rr, beyond which float32 has too few digits left
+_WIDEST_SCALE = 1e12  # of V's diagonal, either way, within which float32 has the range
 
 
 class CholeskySolver(ExactSolver):
+    dtype = "float64"
+
     def __init__(self, covariance: Covariance, fixed: FixedSpace, shelf: Shelf, costly: bool) -> None:
         """The factor goes on `shelf`."""
         super().__init__(covariance, fixed)
         self.shelf, self.costly = shelf, costly
 
     def invert(self, variances: Floats) -> "_Inverse":
-        factor = cholesky(self.covariance.at(variances), self.covariance.labels, self.shelf)
+        factor = cholesky(self.covariance.at(variances), self.covariance.labels, self.shelf, self.dtype)
         return _Inverse(self.covariance, variances, factor)
 
     def guide(self, y: Floats) -> Guide | None:
@@ -35,17 +39,27 @@ class CholeskySolver(ExactSolver):
         return LanczosGuide(kernel, self.fixed, y) if self.costly and len(others) == 1 else None
 
     def sketch(self, y: Floats) -> Likelihood | None:
-        """An evaluation then takes only the factor, which is a third of the flops."""
-        covariance = self.covariance
+        if len(self.covariance.terms) == 2 or len(y) <= _SKETCHED:
+            return None
+        self._last.clear()
+        return partial(_InFloat32(self.covariance, self.fixed, self.shelf, False).terms, y)
 
-        def probed(variances: Floats) -> Terms:
-            projection, signs = self.project(variances), random_signs(len(y), SKETCH_PROBES, 0)
-            solved = projection.apply(signs)
-            traces = np.stack([column_dots(signs, term.matmul(solved)) for term in covariance.terms])
-            return terms_by_solves(covariance, projection, y, Estimate.mean_of(traces))
 
-        count = len(covariance.terms)
-        return probed if count > 2 and len(y) > _ROWS_A_PROBE * SKETCH_PROBES * count else None
+class _InFloat32(CholeskySolver):
+    dtype = "float32"
+
+    def terms(self, y: Floats, variances: Floats) -> Terms:
+        """With generous errors for the rounding, which REML treats as it does Monte Carlo errors."""
+        diagonal = variances @ self.covariance.diagonals
+        if not 1 / _WIDEST_SCALE < diagonal.min() <= diagonal.max() < _WIDEST_SCALE:
+            raise ConvergenceError("The variances are beyond the range of float32.")
+        terms = self.likelihood(y)(variances)
+        inflation = np.mean(diagonal * self.project(variances).inverse.diagonal())
+        if not (0 < inflation < _MOST_INFLATION and np.isfinite(terms.flat()).all()):
+            raise ConvergenceError("The covariance matrix is too near singular for float32.")
+        error, traces = inflation * np.finfo(np.float32).eps, terms.traces.value
+        logdet = Estimate(terms.logdet.value, np.full((1, 1), (error * len(y)) ** 2))
+        return replace(terms, logdet=logdet, traces=Estimate(traces, np.diag((error * traces) ** 2 / len(y))))
 
 
 class _Inverse:
@@ -83,7 +97,7 @@ class _Inverse:
 
 
 def _inner_products(inverse: Floats, tiles: Sequence[Floats | None], copies: int) -> Floats:
-    inverse = np.asarray(inverse)
+    inverse = np.asarray(inverse, float)
 
     def inner(tile: Floats) -> float:
         return float(np.vdot(inverse.diagonal() if tile.ndim == 1 else inverse, tile))

@@ -1,0 +1,97 @@
+"""Several terms: the start by moments and the evaluations in float32 save work, and change no answer."""
+
+import logging
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import scalegk as sk
+from scalegk.inference import moments
+from scalegk.linalg.solvers import factored
+from tests import builders
+from tests.reference import dense
+
+X = builders.dosages(300, 200)
+PEN = np.arange(len(X)) % 7
+KERNELS = ["additive", "dominance"]
+Y = builders.trait(X, {"additive": 0.5, "dominance": 0.3})
+
+
+@pytest.fixture
+def fit(monkeypatch):
+    """Gives the model, and the type of each factorisation."""
+    factor = factored.cholesky
+
+    def run(y, short=True, runtime=None, **options):
+        run.types = types = []
+        monkeypatch.setattr(factored, "cholesky", lambda *given: types.append(given[-1]) or factor(*given))
+        monkeypatch.setattr(factored, "_SKETCHED", 0 if short else np.inf)
+        monkeypatch.setattr(moments, "_FEW_RECORDS", 0 if short else np.inf)
+        ds = builders.dataset(X, y=y, z=Y, w=np.geomspace(0.01, 100, len(X)), pen=PEN, yard=PEN + 1)
+        runtime = runtime or sk.Runtime(tile_size=128)
+        return sk.fit(ds, **{"traits": "y"} | options, kernels=KERNELS, solver="cholesky", runtime=runtime), types
+
+    return run
+
+
+def same(found, expected):
+    assert np.all(np.abs(found["variance"] - expected["variance"]) <= 2e-5 * expected["variance_se"].fillna(0))
+    assert_allclose(found["log_likelihood"], expected["log_likelihood"], atol=1e-7)
+
+
+def test_few_factorisations_are_in_float64_and_the_last_always_is(fit):
+    (model, types), (plain, all_exact) = fit(Y), fit(Y, short=False)
+    assert types[0] == "float32"
+    assert types[-1] == "float64"
+    assert types.count("float64") <= 3 < len(all_exact)
+    assert model["iterations"] == len(types)
+    same(model, plain)
+    terms = [*(dense.kernel(spec, X) for spec in KERNELS), np.eye(len(X))]
+    assert_allclose(model["variance"].squeeze(), dense.reml(terms, np.ones((len(X), 1)), Y), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [
+        (Y * 1e25, {}),
+        (Y * 1e-25, {}),
+        (Y * 1e5, {"weights": "w"}),
+        (np.random.default_rng(0).normal(size=len(X)), {}),
+        (Y, {"variances": {"dominance": 0.1}}),
+        (Y, {"random": "pen"}),
+        (Y + np.random.default_rng(0).normal(size=len(X)), {"traits": ["y", "z"], "multi_trait": True}),
+    ],
+)
+def test_awkward_traits_get_the_same_answer(fit, y, options):
+    same(fit(y, **options)[0], fit(y, short=False, **options)[0])
+
+
+def test_float32_is_left_as_the_residual_vanishes(fit):
+    y = X @ np.random.default_rng(0).normal(size=X.shape[1])
+    (model, types), (plain, all_exact) = fit(y), fit(y, short=False)
+    assert_allclose(model["variance"], plain["variance"], rtol=1e-4, atol=1e-9)
+    assert len(types) <= len(all_exact) + 2
+
+
+@pytest.mark.parametrize("options", [{"random": ["pen", "yard"]}, {"random": "pen", "factors": "yard"}])
+def test_terms_that_cannot_be_told_apart_are_refused_without_a_climb(fit, options):
+    with pytest.raises(sk.InputError, match="cannot be told from"):
+        fit(Y, **options)
+    assert len(fit.types) <= 2
+
+
+def test_a_fit_resumes_among_its_float32_evaluations(fit, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    begun = []
+
+    def stop(*event):
+        begun.extend([event] * (event[:2] == ("Factoring", 0)))
+        if len(begun) == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(Y, runtime=sk.Runtime(work_dir=tmp_path, progress=stop))
+    (resumed, rest), (whole, types) = fit(Y, runtime=sk.Runtime(work_dir=tmp_path)), fit(Y, runtime=sk.Runtime())
+    same(resumed, whole)
+    assert rest == types[2:]
