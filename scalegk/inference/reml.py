@@ -112,8 +112,10 @@ def reml(
     likelihood = _Likelihood(solver.likelihood(y, journal), bounds, journal)
     tolerance = _COSTLY_TOLERANCE * len(y) if solver.costly else _TOLERANCE
     start = by_moments(solver.covariance, solver.fixed, y, bounds) if start is None else start
-    start, sketched = _approach(solver.sketch(y), bounds, start, journal)
-    point = _climb(likelihood, _first_point(likelihood, solver.guide(y), start), tolerance)
+    near, sketched = _approach(solver.sketch(y), bounds, start, journal)
+    # A sketch leaves the start only where it can tell the terms apart.
+    point = _first_point(likelihood, solver.guide(y), start) if near is start else likelihood(near)
+    point = _climb(likelihood, point, tolerance)
     # In a small sample, ℓ can have a second peak where all kernels vanish. Its height needs no solve.
     if bounds.traits == 1 and bounds.free.all():
         rank = len(y) - solver.fixed.rank
@@ -218,7 +220,7 @@ def _climb(likelihood: _Likelihood, point: _Point, closeness: float = _TOLERANCE
                 raise ConvergenceError(
                     f"REML did not converge in {likelihood.evaluations} evaluations: the next step is "
                     f"{length:.2g} standard errors, from the variances {current.round(6).tolist()}. "
-                    "Some kernels may be nearly alike; try fewer."
+                    "Some kernels or traits may be nearly alike; try fewer."
                 )
             information = trial.information
             if 0 < length < 1:

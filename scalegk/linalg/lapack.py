@@ -16,6 +16,8 @@ from scipy.linalg import cython_blas, cython_lapack
 
 from scalegk.variables import Floats
 
+_PRECISIONS = {"float32": ("s", ctypes.c_float), "float64": ("d", ctypes.c_double)}
+
 
 @cache
 def _routine(name: str) -> Callable[..., None]:
@@ -29,8 +31,7 @@ def _routine(name: str) -> Callable[..., None]:
 
 def _call(name: str, *arguments: bytes | int | float | np.ndarray) -> None:
     """The routine with the precision of the first array."""
-    single = next(own for own in arguments if isinstance(own, np.ndarray)).dtype == np.float32
-    real = ctypes.c_float if single else ctypes.c_double
+    prefix, real = _PRECISIONS[next(own for own in arguments if isinstance(own, np.ndarray)).dtype.name]
 
     def pointer(argument: bytes | int | float | np.ndarray) -> object:
         if isinstance(argument, np.ndarray):
@@ -39,7 +40,7 @@ def _call(name: str, *arguments: bytes | int | float | np.ndarray) -> None:
             return argument
         return ctypes.byref(ctypes.c_int(argument) if isinstance(argument, int) else real(argument))
 
-    _routine(("s" if single else "d") + name)(*map(pointer, arguments))
+    _routine(prefix + name)(*map(pointer, arguments))
 
 
 def copy(array: Floats, dtype: DTypeLike = None) -> Floats:

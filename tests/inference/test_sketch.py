@@ -23,14 +23,14 @@ def fit(monkeypatch):
     """Gives the model, and the type of each factorisation."""
     factor = factored.cholesky
 
-    def run(y, short=True, runtime=None, **options):
+    def run(y, short=True, runtime=None, pen=PEN, kernels=KERNELS, **options):
         run.types = types = []
         monkeypatch.setattr(factored, "cholesky", lambda *given: types.append(given[-1]) or factor(*given))
         monkeypatch.setattr(factored, "_SKETCHED", 0 if short else np.inf)
         monkeypatch.setattr(moments, "_FEW_RECORDS", 0 if short else np.inf)
-        ds = builders.dataset(X, y=y, z=Y, w=np.geomspace(0.01, 100, len(X)), pen=PEN, yard=PEN + 1)
+        ds = builders.dataset(X, y=y, z=Y, w=np.geomspace(0.01, 100, len(X)), pen=pen, yard=PEN + 1)
         runtime = runtime or sk.Runtime(tile_size=128)
-        return sk.fit(ds, **{"traits": "y"} | options, kernels=KERNELS, solver="cholesky", runtime=runtime), types
+        return sk.fit(ds, **{"traits": "y"} | options, kernels=kernels, solver="cholesky", runtime=runtime), types
 
     return run
 
@@ -79,6 +79,21 @@ def test_terms_that_cannot_be_told_apart_are_refused_without_a_climb(fit, option
     with pytest.raises(sk.InputError, match="cannot be told from"):
         fit(Y, **options)
     assert len(fit.types) <= 2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_large_groups_that_do_not_differ_do_not_hide_small_ones_that_do(fit, seed):
+    pen = np.concatenate([np.arange(270) % 9, 9 + np.arange(30)])
+    y = Y + np.concatenate([np.zeros(270), 3 * np.random.default_rng(seed).normal(size=30)])
+    same(fit(y, pen=pen, random="pen")[0], fit(y, short=False, pen=pen, random="pen")[0])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_null_trait_that_was_centred_in_its_groups(fit, seed):
+    y = np.random.default_rng(seed).normal(size=len(X))
+    y -= (np.bincount(PEN, y) / np.bincount(PEN))[PEN]
+    found, expected = (fit(y, short, kernels="additive", random="pen")[0]["variance"] for short in (True, False))
+    assert_allclose(found, expected, atol=1e-6)
 
 
 def test_a_fit_resumes_among_its_float32_evaluations(fit, tmp_path, caplog):
