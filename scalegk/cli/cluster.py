@@ -48,6 +48,8 @@ def _local(workers: int, threads: int | None) -> Iterator[None]:
         # By default, Dask gives a worker up for good if it is down 15 s after any death.
         dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         dask.config.set({"distributed.worker.profile.enabled": False}),  # its sampling takes a share of the cores
+        # With Dask's setting, malloc returns each temporary array to the system, and the next one faults its pages in.
+        dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=max((threads or CPU_COUNT) // workers, 1),

@@ -33,14 +33,14 @@ def _less_products(total: Floats, pairs: Sequence[Sequence[Floats]]) -> Floats:
     return total
 
 
-def _subtract(graph: Graph, start: Handle, pairs: list[list[Handle]], group: int | None) -> Handle:
+def _subtract(graph: Graph, start: Handle, pairs: list[list[Handle]], group: int | None, urgent: bool = True) -> Handle:
     """Add the tasks for start − Σ a·b, `group` products to a task, and return the last, left inline.
 
     `start` is an inline call that makes a new array, which the task may so overwrite, and the result is one too.
-    The last pair, whose tiles are the last to be finished, is on its own, so that the others need not wait
-    for it. With no `group`, one task does all: it reads stored tiles in turn, and leaves no partial sum.
+    If it is `urgent`, the last pair, whose tiles are the last to be finished, is on its own, so that the others need
+    not wait for it. That costs a copy. With no `group`, one task does all: it reads stored tiles in turn, and leaves no partial sum.
     """
-    while group is not None and len(pairs) > 1:
+    while group is not None and len(pairs) > (1 if urgent else group):
         count = min(group, len(pairs) - 1)
         start, pairs = _copy(graph.add(_less_products, start, pairs[:count])), pairs[count:]
     return inline(_less_products, start, pairs)
@@ -74,6 +74,7 @@ def cholesky(matrix: WeightedSum, labels: Texts, shelf: Shelf, dtype: str = "flo
     """Factor `matrix`, at n³/3 flops. `labels` name its rows, for the error if it is not positive definite."""
     graph, tiling, shelf = Graph(), matrix.tiling, shelf.section()
     tiles: dict[tuple[int, int], Handle] = {}
+    busy = 1.5 * threads()  # a column with more tiles keeps all threads at work while the next waits for it
     lift = _LIFT * float(matrix.diagonal().min()) if dtype == "float32" else None
 
     def given(i: int, j: int) -> Handle:
@@ -86,7 +87,7 @@ def cholesky(matrix: WeightedSum, labels: Texts, shelf: Shelf, dtype: str = "flo
         for i in range(j + 1, len(tiling)):
             # L_ij = (A_ij − Σ_k<j L_ik·L_jk')·L_jj'⁻¹
             pairs = [[tiles[i, k], transposed(tiles[j, k])] for k in range(j)]
-            rest = _subtract(graph, given(i, j), pairs, _group(shelf))
+            rest = _subtract(graph, given(i, j), pairs, _group(shelf), i == j + 1 or len(tiling) - j <= busy)
             tiles[i, j] = shelf.add(graph, lapack.solve_lower, tiles[j, j], rest, True, True)
     return Factor(tiling, shelf.finish(graph, tiles, "Factoring"), shelf, dtype)
 
