@@ -38,7 +38,8 @@ def _subtract(graph: Graph, start: Handle, pairs: list[list[Handle]], group: int
 
     `start` is an inline call that makes a new array, which the task may so overwrite, and the result is one too.
     If it is `urgent`, the last pair, whose tiles are the last to be finished, is on its own, so that the others need
-    not wait for it. That costs a copy. With no `group`, one task does all: it reads stored tiles in turn, and leaves no partial sum.
+    not wait for it. That costs a copy. With no `group`, one task does all: it reads stored tiles in turn, and
+    leaves no partial sum.
     """
     while group is not None and len(pairs) > (1 if urgent else group):
         count = min(group, len(pairs) - 1)
