@@ -13,6 +13,15 @@ from scalegk.errors import InputError
 
 _LOOPBACK = "127.0.0.1"
 _PATIENCE = 120  # seconds to wait for a running cluster's first worker
+_LOCAL_SETTINGS = {
+    # By default, Dask gives a worker up for good if it is down 15 s after any death.
+    "distributed.deploy.lost-worker-timeout": "1h",
+    # Sampling the tasks' stacks, and timing each event loop fifty times a second, take a share of the cores.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    # With Dask's setting, malloc returns each temporary array to the system, and the next one faults its pages in.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
 
 
 @dataclass(frozen=True)
@@ -45,11 +54,7 @@ def _local(workers: int, threads: int | None) -> Iterator[None]:
 
     # A Dask port runs any code sent to it. Left unset, both dashboards listen on every interface.
     with (
-        # By default, Dask gives a worker up for good if it is down 15 s after any death.
-        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
-        dask.config.set({"distributed.worker.profile.enabled": False}),  # its sampling takes a share of the cores
-        # With Dask's setting, malloc returns each temporary array to the system, and the next one faults its pages in.
-        dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}),
+        dask.config.set(_LOCAL_SETTINGS),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=max((threads or CPU_COUNT) // workers, 1),
@@ -60,7 +65,7 @@ def _local(workers: int, threads: int | None) -> Iterator[None]:
             worker_dashboard_address=f"{_LOOPBACK}:0",
             silence_logs=logging.CRITICAL,
         ) as local,
-        Client(local),
+        Client(local, direct_to_workers=True),  # results need not pass through the scheduler
     ):
         yield
 

@@ -58,7 +58,8 @@ def conjugate_gradient(matmul: Product, rhs: Floats, precondition: Product, tole
     direction = precondition(rhs)
     norms = column_dots(rhs, direction)
     active, goal = np.flatnonzero(norms), np.square(tolerance) * norms
-    residual, direction, current = rhs[:, active], direction[:, active], norms[active]
+    # Indexing would lay the columns out in Fortran's order, and sums with the products would take four times as long.
+    residual, direction, current = rhs.take(active, axis=1), direction.take(active, axis=1), norms[active]
     partial = np.zeros(residual.shape)
     coefficients: list[Floats] = []
     with stage("Conjugate gradient") as advance:
@@ -86,7 +87,7 @@ def conjugate_gradient(matmul: Product, rhs: Floats, precondition: Product, tole
             going = ~(current <= goal[active])
             if not going.all():
                 x[:, active[~going]] = partial[:, ~going]
-                partial, residual, direction = partial[:, going], residual[:, going], direction[:, going]
+                partial, residual, direction = (part.compress(going, axis=1) for part in (partial, residual, direction))
                 active, current = active[going], current[going]
             advance()
     steps = np.reshape(coefficients, (-1, 2, len(norms)))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import qr
 
 from scalegk.linalg.operators import Covariance
 from scalegk.linalg.span import FixedSpace
@@ -58,9 +59,9 @@ class Subspace:
         rank = min(rank - _OUTSIDE, (rows - fixed.rank) // 4)
         basis = fixed.remove(random.standard_normal((rows, rank)))
         for _ in range(_POWER_STEPS * bool(rank)):
-            basis = np.linalg.qr(fixed.remove(covariance.at(weights).matmul(basis))).Q
+            basis = _orthonormal(fixed.remove(covariance.at(weights).matmul(basis)))
         others = random.standard_normal((rows, min(_OUTSIDE, rows - fixed.rank - rank)))
-        basis = np.linalg.qr(fixed.remove(np.hstack([basis, others]))).Q
+        basis = _orthonormal(fixed.remove(np.hstack([basis, others])))
         cores = np.stack([basis.T @ term.matmul(basis) for term in covariance.terms])
         outside = cores.diagonal(axis1=1, axis2=2)[:, rank:].mean(axis=1)
         return cls(np.ascontiguousarray(basis[:, :rank]), cores[:, :rank, :rank], outside, rows - fixed.rank)
@@ -71,3 +72,7 @@ class Subspace:
         # Rounding can suggest an eigenvalue below zero. Conjugate gradient will show whether V really has one.
         rest = max(abs(float(variances @ self.outside)), 1e-13 * values.max(initial=0))
         return Preconditioner(self.basis, rotation, np.maximum(values, 1e-3 * rest), rest, self.dimension)
+
+
+def _orthonormal(block: Floats) -> Floats:
+    return np.ascontiguousarray(qr(block, mode="economic", check_finite=False)[0])
