@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from operator import add, attrgetter, getitem
 from typing import Any, Protocol
 
@@ -15,7 +15,7 @@ from scalegk.runtime.tiling import Position, Tiling
 from scalegk.variables import Floats, Indexes
 
 _NARROWEST_BAND, _FOR_ONE_VECTOR = 1024, 3072  # rows: a task on less would cost more to schedule than to run
-_FEW_WORKERS, _SMALL_BLOCK = 8, 2**25
+WHOLE_BYTES = 2**26  # the most that the client gathers of the workers' partial sums
 _STRIP, _FEW_VECTORS = 128, 12
 
 
@@ -112,12 +112,13 @@ def multiply(
     A task takes the tiles that one `holder` has in one band of rows and one of columns. Only vectors travel.
     """
     graph, thread_count = Graph(), threads()
-    # Where each of a few threads is a worker with tiles of its own, bands would add only tasks and messages.
-    whole = len(set(holder.values()) - {""}) == thread_count <= _FEW_WORKERS and block.nbytes <= _SMALL_BLOCK
+    # Where each thread is a worker with tiles of its own, a small block goes straight to each, and its sum straight
+    # back: bands would add only tasks and messages.
+    whole = len(set(holder.values()) - {""}) == thread_count and block.nbytes * thread_count <= WHOLE_BYTES
     narrowest = _FOR_ONE_VECTOR if block.shape[1] == 1 else _NARROWEST_BAND
     count = 1 if whole else bands_for(max(rows.length, columns.length), thread_count, narrowest)
     (down, row_place), (across, column_place) = (_bands(tiling, count) for tiling in (rows, columns))
-    pieces = share_rows(graph, block, across)
+    pieces = [block] if whole else share_rows(graph, block, across)
     groups: dict[tuple[int, int, str], list[list[Any]]] = {}
     for (i, j), tile in tiles.items():
         (band, at), (other, other_at) = row_place[i], column_place[j]
@@ -130,7 +131,10 @@ def multiply(
             sums[other].append(graph.add(getitem, task, 1))
             task = graph.add(getitem, task, 0)
         sums[band].append(task)
-    totals = graph.compute([graph.add_tree(add, parts) for parts in sums])
+    if whole:
+        totals = [reduce(add, graph.compute(sums[0]))]
+    else:
+        totals = graph.compute([graph.add_tree(add, parts) for parts in sums])
     return np.concatenate([total.T for total in totals], out=np.empty((rows.length, block.shape[1])))
 
 

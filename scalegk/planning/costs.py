@@ -15,7 +15,7 @@ from scalegk.linalg.cholesky import GROUP
 from scalegk.linalg.guide import GUIDE_COLUMNS
 from scalegk.linalg.operators import WIDEST
 from scalegk.linalg.solvers.iterative import PROBES
-from scalegk.linalg.tiled import bands_for
+from scalegk.linalg.tiled import WHOLE_BYTES, bands_for
 from scalegk.planning.job import Job, Layout
 from scalegk.planning.method_costs import MethodCost, method_cost
 from scalegk.runtime.resources import Capacity
@@ -76,7 +76,9 @@ class Cost:
         blocks = (7 + 2 * (not job.plain) if layout.solver == "cg" else job.kernels + 6) + 3 * bool(
             self.capacity.workers
         )
-        vectors = 8 * max(job.samples, job.targets, job.records) * self._columns * blocks
+        block = 8 * max(job.samples, job.targets, job.records) * self._columns
+        gathered = min(block * self.capacity.workers, WHOLE_BYTES) if self._stored and layout.kernels == "memory" else 0
+        vectors = block * blocks + gathered
         return int(
             (_CLIENT_BYTES if self.capacity.workers else PROCESS_BYTES) + labels + vectors + 4000 * self._largest_graph
         )
