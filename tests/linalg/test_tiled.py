@@ -21,11 +21,13 @@ def test_a_pass_over_many_bands(vectors):
     assert_allclose(matrices.tiled(MATRIX, 100).matmul(block), MATRIX @ block, atol=1e-10)
 
 
-def test_only_vectors_travel(spare_cluster):
+@pytest.mark.parametrize("whole_bytes", [tiled.WHOLE_BYTES, 0], ids=["whole", "in bands"])
+def test_only_vectors_travel(whole_bytes, spare_cluster, monkeypatch):
+    monkeypatch.setattr(tiled, "WHOLE_BYTES", whole_bytes)
     # Tiles this small are cheap enough to move that Dask's work stealing would do so.
     spare_cluster.run_on_scheduler(stop_stealing)
     with spare_cluster.as_current():
-        matrix, block = matrices.tiled(MATRIX, 100), np.ones((601, 2))
+        matrix, block = matrices.tiled(MATRIX, 100), RANDOM.standard_normal((601, 2))
         futures = list(matrix.tiles.values())
         before = spare_cluster.who_has(futures)
         assert_allclose(matrix.matmul(block), MATRIX @ block, atol=1e-10)
