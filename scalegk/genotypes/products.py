@@ -143,7 +143,8 @@ def _missing_correction(
 
 
 def _float_product(left: Calls, right: Calls | None, recode: Recode, product_type: type) -> Floats:
-    total, depth = np.zeros((left.samples, (right or left).samples)), SLAB_BYTES // np.dtype(product_type).itemsize
+    total = np.full((left.samples, (right or left).samples), 0.0)  # unlike `zeros`, in huge pages
+    depth = SLAB_BYTES // np.dtype(product_type).itemsize
     term: Array = np.empty(total.shape, product_type)
     sides = [(own, np.empty((min(depth, own.markers), own.samples), term.dtype)) for own in (left, right) if own]
     for at in Tiling.regular(left.markers, depth).slices:

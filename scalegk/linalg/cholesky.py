@@ -88,7 +88,9 @@ def cholesky(matrix: WeightedSum, labels: Texts, shelf: Shelf, dtype: str = "flo
         for i in range(j + 1, len(tiling)):
             # L_ij = (A_ij − Σ_k<j L_ik·L_jk')·L_jj'⁻¹
             pairs = [[tiles[i, k], transposed(tiles[j, k])] for k in range(j)]
-            rest = _subtract(graph, given(i, j), pairs, _group(shelf), i == j + 1 or len(tiling) - j <= busy)
+            # Dask tends to leave the last row to the end, when its tiles would come one at a time.
+            urgent = i in (j + 1, len(tiling) - 1) or len(tiling) - j <= busy
+            rest = _subtract(graph, given(i, j), pairs, _group(shelf), urgent)
             tiles[i, j] = shelf.add(graph, lapack.solve_lower, tiles[j, j], rest, True, True)
     return Factor(tiling, shelf.finish(graph, tiles, "Factoring"), shelf, dtype)
 

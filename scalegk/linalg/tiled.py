@@ -168,11 +168,14 @@ def diagonal_of_tile(tile: Floats) -> Floats:
 
 def weighted_sum(weights: Sequence[float], tiles: Sequence[Floats], shape: Sequence[int]) -> Floats:
     """Σ weight × tile, as a new array. A one-dimensional tile stands for a diagonal one."""
-    total = np.zeros(shape)
-    for weight, tile in zip(weights, map(np.asarray, tiles), strict=True):
-        if tile.ndim == 1:
-            total[np.diag_indices(len(tile))] += weight * tile
-        else:
-            for start in range(0, len(tile), 64):  # in strips, so that no second tile is allocated
-                total[start : start + 64] += weight * tile[start : start + 64]
+    total = np.empty(shape)  # NumPy asks for huge pages here, but not in `zeros`, and small ones are slow to fault in
+    terms = list(zip(weights, map(np.asarray, tiles), strict=True))
+    for at in Tiling.regular(len(total), 32).slices:  # a strip stays in cache, and no second tile is allocated
+        strip = total[at]
+        strip.fill(0)
+        for weight, tile in terms:
+            if tile.ndim == 1:
+                strip[:, at][np.diag_indices(len(strip))] += weight * tile[at]
+            else:
+                strip += weight * tile[at]
     return total
