@@ -58,7 +58,7 @@ def conjugate_gradient(matmul: Product, rhs: Floats, precondition: Product, tole
     direction = precondition(rhs)
     norms = column_dots(rhs, direction)
     active, goal = np.flatnonzero(norms), np.square(tolerance) * norms
-    # Indexing would lay the columns out in Fortran's order, and sums with the products would take four times as long.
+    # Indexing would lay the columns out in Fortran's order, and sums of arrays in different orders are slow.
     residual, direction, current = rhs.take(active, axis=1), direction.take(active, axis=1), norms[active]
     partial = np.zeros(residual.shape)
     coefficients: list[Floats] = []
