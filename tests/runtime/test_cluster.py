@@ -14,12 +14,14 @@ import psutil
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
 
 import scalegk as sk
 from scalegk.runtime import graph
 from scalegk.runtime.cluster_errors import LOST
 from scalegk.runtime.places import Place
 from tests import builders, clusters
+from tests.reference import dense
 
 X = builders.dosages(60, 40)
 Y = builders.trait(X, {"additive": 1})
@@ -246,6 +248,15 @@ def test_other_threads_keep_their_client_during_a_job(cluster):
         thread.start()
         thread.join()
     assert totals == [(3, cluster.client.nthreads())]
+
+
+@pytest.mark.parametrize("chunks", [{}, {"variants": 16, "samples": 25}], ids=["one chunk", "several"])
+def test_calls_that_are_on_the_workers_already_are_used(chunks, cluster, tmp_path):
+    with dask.config.set(scheduler=cluster.client):
+        held = DS.chunk(chunks).persist()
+        sk.write_genotypes(held, tmp_path / "x.vcz")
+        for ds in (held, sk.open_genotypes(tmp_path / "x.vcz")):
+            assert_allclose(sk.kernel_matrix(ds), dense.kernel("additive", X), atol=1e-12)
 
 
 # The scheduler is lost.
