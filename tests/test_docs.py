@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from numpy.testing import assert_allclose
 
 ROOT = Path(__file__).parents[1]
@@ -52,6 +53,7 @@ def test_the_page_for_python(cli, tmp_path, monkeypatch):
     assert len(follow("docs/python.md", cli)["best"]) == 5
 
 
+@pytest.mark.usefixtures("sgkit")
 def test_the_notebook(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
