@@ -5,6 +5,7 @@ import xarray as xr
 from scalegk.api.fit import fit
 from scalegk.api.verb import from_arguments, verb
 from scalegk.planning.workload import PlanOptions
+from scalegk.results.indexed import indexed
 from scalegk.runtime.resources import Runtime
 from scalegk.typedefs import Names, PathLike
 from scalegk.workflow.predict import predict_candidates
@@ -54,8 +55,8 @@ def predict(
         do, and further samples or markers; their calls must have the model's fingerprint. For an exported model,
         any well-typed genotypes of the population, from which poorly typed candidates are imputed.
     kernel_files
-        For an omics or imported kernel: a file that holds the candidates as well as the training samples, if the
-        model's own does not. With several such kernels, a mapping from the names of their files.
+        For an omics or imported kernel: a file or a DataFrame that holds the candidates as well as the training
+        samples, if the model's own does not. With several such kernels, a mapping from the names of their files.
     min_overlap
         The least share of the model's markers that must have a call in `ds`. The rest count as missing.
     impute
@@ -95,6 +96,5 @@ def predict(
     (1, 50)
     """
     asked = from_arguments(PredictionOptions, locals())
-    return predict_candidates(
-        ds, asked, PlanOptions(solver, reliability, kriging=kriging, seed=seed), runtime or Runtime()
-    )
+    options = PlanOptions(solver, reliability, kriging=kriging, seed=seed)
+    return indexed(predict_candidates(ds, asked, options, runtime or Runtime()), ds)

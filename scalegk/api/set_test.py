@@ -6,6 +6,7 @@ from scalegk.api.fit import fit
 from scalegk.api.verb import from_arguments, verb
 from scalegk.dataset.sets import SetsLike
 from scalegk.kernels.spec import KernelsLike
+from scalegk.results.indexed import indexed
 from scalegk.runtime.resources import Runtime
 from scalegk.typedefs import Names
 from scalegk.workflow.set_test import run_set_tests
@@ -44,8 +45,8 @@ def set_test(
     Parameters
     ----------
     sets
-        A table of sets and variants, a BED file of regions, or a mapping from names to variants' ids. By default,
-        sgkit's windows in `ds`.
+        A table of sets and variants or a BED file of regions, either of which may be a DataFrame; or a mapping from
+        names to variants' ids. By default, sgkit's windows in `ds`.
     methods
         One test or several, as SPECs such as ``"ksir:slices=10"``: ``ksir`` (kernel sliced inverse regression, the
         default), ``sir`` (its linear form), ``pca`` (the first principal component), ``regression`` (on all variants),
@@ -102,4 +103,4 @@ def set_test(
     [0.01, 0.01]
     """
     options = from_arguments(SetTestOptions, locals())
-    return run_set_tests(ds, options, runtime or Runtime())
+    return indexed(run_set_tests(ds, options, runtime or Runtime()), ds)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from scalegk.errors import InputError, quoted
 from scalegk.formats.layout import texts
+from scalegk.formats.tables.frames import Frame
 from scalegk.formats.tables.phenotypes import read_crosses
 from scalegk.formats.tables.text import MissingCodes
 from scalegk.inference.blup.crosses import Crosses
@@ -33,6 +34,9 @@ def crosses_of(given: CrossesLike, terms: KernelTerms, candidates: Texts, tested
             columns[table.id_column] = table.ids
         if table.id_column.casefold() not in ("", *map(str.casefold, terms.parents)):
             columns[OWN_ID] = table.ids
+    elif isinstance(given, pd.DataFrame):
+        frame = Frame(given)
+        columns = {name or OWN_ID: texts(frame.cells(k)) for k, name in enumerate(frame.header)}
     else:
         columns = {str(name): texts(list(given[name])) for name in given}
     columns = {name.casefold(): labels for name, labels in columns.items()}
