@@ -118,16 +118,19 @@ def open_dataset(path: Place, eager: frozenset[str]) -> xr.Dataset:
     return with_own_names(xr.Dataset(variables, attrs=attributes))
 
 
-def write_dataset(ds: xr.Dataset, path: Path, chunks: Mapping[str, int]) -> None:
+def write_dataset(
+    ds: xr.Dataset, path: Path, chunks: Mapping[str, int], others: Mapping[str, Any] | None = None
+) -> None:
     """Write each variable with its own type, in one pass over the lazy ones, and finish the group.
 
-    Every chunk is stored, even one of zeros.
+    Every chunk is stored, even one of zeros. `others` has the files of metadata, by their keys, of any further arrays
+    whose chunks the caller writes.
     """
     graph = Graph()
     writes = []
     place = Place.at(path)
     place.make_folder()
-    metadata = {".zgroup": {"zarr_format": 2}, ".zattrs": ds.attrs}
+    metadata = {".zgroup": {"zarr_format": 2}, ".zattrs": ds.attrs, **(others or {})}
     for name, variable in with_storable_names(ds).variables.items():
         array = _NewArray.create(place / str(name), variable, chunks)
         metadata[f"{name}/.zarray"] = array.description

@@ -56,7 +56,7 @@ def merge_batches(
         raise InputError("A merge writes VCF Zarr on a path: the name of --out must end in .vcz or .zarr.")
     path = Path(out).expanduser().resolve()
     everything = named_inputs(given)
-    inputs = {name: entry for name, entry in everything.items() if path not in _files_of(entry) or _is_dataset(entry)}
+    inputs = {name: entry for name, entry in everything.items() if not _is_path_of(entry, path)}
     adds = len(inputs) < len(everything)
     _check_inputs(list(inputs.values()), path, adds, overwrite)
     sources = [file for entry in inputs.values() for file in _files_of(entry)]
@@ -75,13 +75,15 @@ def merge_batches(
     return open_genotypes(path)
 
 
-def _is_dataset(entry: Genotypes) -> bool:
-    return isinstance(entry, xr.Dataset)
+def _is_path_of(entry: Genotypes, store: Path) -> bool:
+    return not isinstance(entry, xr.Dataset) and store in _files_of(entry)
 
 
 def _files_of(entry: Genotypes) -> list[Path]:
-    files = files_of(entry) if isinstance(entry, xr.Dataset) else [] if is_url(entry) else [Path(entry)]
-    return [file.expanduser().resolve() for file in files]
+    """Return the local files that a batch is read from."""
+    if isinstance(entry, xr.Dataset):
+        return [file.resolve() for file in files_of(entry)]
+    return [] if is_url(entry) else [Path(entry).expanduser().resolve()]
 
 
 def _check_inputs(batches: Sequence[Genotypes], path: Path, adds: bool, overwrite: bool) -> None:
@@ -135,7 +137,7 @@ def _write_store(
         shape = len(markers), len(samples)
         new_chunks = old_chunks.created(Place.at(path), shape, _arrays_needed(cuts, entries, old_chunks))
         state = digest(old and old.state, samples.ids, markers.chip.names, sums)[:16]
-        write_labels(path, samples, markers, _attributes(old, [*stored, *batches]) | {MERGE: state})
+        write_labels(new_chunks, samples, markers, _attributes(old, [*stored, *batches]) | {MERGE: state})
 
         grid = TileGrid(old_chunks, new_chunks, budget.tile, folder, [entry.samples.first_new for entry in entries])
         meeting, others = grid.work(np.concatenate([np.empty(0, PIECE), *(cut.pieces for cut in cuts)]))

@@ -14,8 +14,9 @@ import numpy as np
 
 from scalegk.errors import InputError
 from scalegk.formats import layout
+from scalegk.formats.zarr_arrays import DIMENSIONS
 from scalegk.runtime.places import Place
-from scalegk.runtime.store import read_json, write_json
+from scalegk.runtime.store import array_description, read_json
 from scalegk.typedefs import Array
 
 CONFLICT = "call_conflict"
@@ -33,6 +34,7 @@ TYPES = {
 """The arrays that a store may have along both variants and samples, with their types in Zarr's words."""
 
 _BY_ALLELE = ("call_genotype", "call_genotype_mask")
+_SEPARATOR = {"dimension_separator": "."}  # which a .zarray may leave out
 _CHUNK_VARIANTS = 4096
 _COLUMNS = 64  # of chunks, in a new store
 _LEAST_WIDTH = 16
@@ -85,23 +87,28 @@ class CallChunks:
             usual = chunks._usual_metadata(name) | {"compressor": content["compressor"]}
             if name == "call_dosage" and content["dtype"] == "<f8":
                 usual["dtype"] = "<f8"
-            is_usual = {"dimension_separator": "."} | content == usual and content["compressor"]
-            if not is_usual or attributes[name]["_ARRAY_DIMENSIONS"] != chunks._dimensions(name):
+            is_usual = _SEPARATOR | content == _SEPARATOR | usual and content["compressor"]
+            if not is_usual or attributes[name][DIMENSIONS] != chunks._dimensions(name):
                 return None
         return chunks
 
     def created(self, store: Place, shape: tuple[int, int], names: Iterable[str]) -> "CallChunks":
-        """Write the metadata of these arrays, and of any further `names`, with a new shape in a new store."""
+        """Make the folders of these arrays, and of any further `names`, in a new store where they have a new shape."""
         grown = replace(self, store=store, shape=shape, metadata={}, attributes={})
         for name in sorted({*self.metadata, *names}):
             usual = grown._usual_metadata(name)
             grown.metadata[name] = self.metadata.get(name, usual) | {"shape": usual["shape"]}
-            grown.attributes[name] = self.attributes.get(name, {"_ARRAY_DIMENSIONS": self._dimensions(name)})
+            grown.attributes[name] = self.attributes.get(name, {DIMENSIONS: self._dimensions(name)})
             if name == "call_genotype":
                 grown.attributes[name] = {"mixed_ploidy": False} | grown.attributes[name]
-            write_json(store / name / ".zarray", grown.metadata[name], store / name)
-            write_json(store / name / ".zattrs", grown.attributes[name])
+            (store / name).make_folder()
         return grown
+
+    @property
+    def metadata_files(self) -> dict[str, Any]:
+        """What each file of metadata must hold, by its key in the store."""
+        descriptions = {f"{name}/.zarray": content for name, content in self.metadata.items()}
+        return descriptions | {f"{name}/.zattrs": content for name, content in self.attributes.items()}
 
     def extent(self, row: int, column: int) -> tuple[int, int]:
         """Return how many variants and samples of the store lie in a chunk. Beyond the store, either is zero."""
@@ -137,14 +144,6 @@ class CallChunks:
         alleles = [self.ploidy] if name in _BY_ALLELE else []
         shuffle = numcodecs.Blosc.SHUFFLE if name == "call_dosage" else numcodecs.Blosc.BITSHUFFLE
         are_flags = TYPES[name] == "|b1"  # Nearly all are alike, and the quickest codec does well enough.
-        return {
-            "zarr_format": 2,
-            "shape": [*self.shape, *alleles],
-            "chunks": [*self.chunk, *alleles],
-            "dtype": TYPES[name],
-            "compressor": numcodecs.Blosc("lz4" if are_flags else "zstd", 1, shuffle).get_config(),
-            "fill_value": None,
-            "filters": None,
-            "order": "C",
-            "dimension_separator": ".",
-        }
+        compressor = numcodecs.Blosc("lz4" if are_flags else "zstd", 1, shuffle).get_config()
+        plain = array_description([*self.shape, *alleles], [*self.chunk, *alleles], TYPES[name], None)
+        return plain | {"compressor": compressor}

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
-from dask.base import is_dask_collection
 
 from scalegk.dataset.genotypes import check_workers_see, genotype_paths, location_of, open_genotypes
+from scalegk.dataset.indexes import in_layout
 from scalegk.dataset.selection import Ids, select_samples, select_variants
 from scalegk.errors import InputError, naming, quoted, repeated
 from scalegk.formats import families, layout
@@ -28,8 +28,8 @@ from scalegk.typedefs import Array, Flags, PathLike, Texts
 
 log = logging.getLogger(__name__)
 
-Genotypes = PathLike | xr.Dataset
-Batches = Genotypes | Iterable[Genotypes] | Mapping[str, Genotypes]
+Genotypes: TypeAlias = PathLike | xr.Dataset
+Batches: TypeAlias = Genotypes | Iterable[Genotypes] | Mapping[str, Genotypes]
 
 BATCH = "sample_batch"
 FAMILY, MEMBER, SIRE, DAM = families.VARIABLES
@@ -168,7 +168,7 @@ def _call_arrays(ds: xr.Dataset) -> tuple[dict[str, Any], int]:
     for name in ("call_genotype", "call_genotype_phased", layout.HAPLOID, CONFLICT):
         if name in ds and name not in arrays and (ds[name].ndim == 2 or ds.sizes["ploidy"] <= ploidy):
             data = ds[name].variable.transpose(*layout.CALL_DIMENSIONS[: ds[name].ndim]).data
-            arrays[name] = data if is_dask_collection(data) else layout.lazy_calls(data)
+            arrays[name] = layout.lazy_calls(data)
     return {name: array.rechunk((*calls.chunks[:2], -1)[: array.ndim]) for name, array in arrays.items()}, ploidy
 
 
@@ -217,7 +217,11 @@ def open_batches(inputs: Mapping[str, Genotypes], options: MergeOptions, store: 
     doubtful = {}
     with stage("Opening batches", len(inputs)) as advance:
         for (name, entry), table in zip(inputs.items(), are_tables, strict=True):
-            ds = entry if isinstance(entry, xr.Dataset) else _open(entry, options, table or not any(are_tables))
+            ds = (
+                in_layout(entry)
+                if isinstance(entry, xr.Dataset)
+                else _open(entry, options, table or not any(are_tables))
+            )
             if ds.attrs.get(ROWS_GUESSED) or ds.attrs.get(CODING_GUESSED):
                 doubtful[name] = ds
             else:

@@ -89,7 +89,8 @@ class OldStore:
         If it is still at `new` afterwards, the file system cannot exchange folders, and the caller must rename it.
         """
         self._require_unchanged()
-        superseded = {Path(str(name)) for name in self.ds.variables if name not in self.chunks.metadata}
+        arrays = [file.parent.name for file in self.path.glob("*/.zarray")]
+        superseded = {Path(name) for name in arrays if name not in self.chunks.metadata}
         growing.share_files(self.path, new, superseded | {Path(merge_history.FOLDER, merge_history.MARKERS)})
         self._require_unchanged()
         # Were the old store ever at `new`, an interruption could make it pass for the new one.
@@ -106,8 +107,8 @@ class OldStore:
             ) from None
 
 
-def write_labels(path: Path, samples: SampleUnion, markers: MarkerUnion, attributes: dict[str, Any]) -> None:
-    """Write all of a store but the chunks of its calls, whose metadata must be there already."""
+def write_labels(calls: CallChunks, samples: SampleUnion, markers: MarkerUnion, attributes: dict[str, Any]) -> None:
+    """Write all of a store but the chunks of its `calls`."""
     chip = markers.chip
     no_calls = np.broadcast_to(np.float32(0), (len(chip), len(samples)))
     names = np.where(chip.names == "", ".", chip.names)
@@ -118,7 +119,7 @@ def write_labels(path: Path, samples: SampleUnion, markers: MarkerUnion, attribu
     ds = ds.assign({name: ("samples", values) for name, values in samples.variables().items()})
     ds = ds.assign({name: ("variants", values) for name, values in markers.columns.arrays().items()})
     ds.attrs = {"vcf_zarr_version": "0.3"} | attributes | ds.attrs
-    zarr_io.write_dataset(ds, path, _LABEL_CHUNKS)
+    zarr_io.write_dataset(ds, Path(calls.store.path), _LABEL_CHUNKS, calls.metadata_files)
 
 
 def write_marker_notes(path: Path, strands: Strands, sums: Floats, state: str) -> None:

@@ -111,9 +111,7 @@ def test_a_model_of_the_old_store_predicts_as_it_did(store, tmp_path, form):
     assert_allclose(scores["genetic_value"][:, order], expected["genetic_value"], atol=1e-7)
 
 
-def test_a_grown_store_passes_sgkit(store):
-    import sgkit
-
+def test_a_grown_store_passes_sgkit(store, sgkit):
     sk.merge([store, respelt(COHORT.isel(samples=slice(60, 100)), 1), retyped(20, 150)], store)
     ds = sgkit.load_dataset(store)
     sgkit.variables.validate(ds, *(name for name in ds if name in sgkit.variables.SgkitVariables.registered_variables))

@@ -1,5 +1,6 @@
 """A cohort that is cut into batches merges back to itself, and all that is done is said."""
 
+import os
 import shutil
 import subprocess
 import tracemalloc
@@ -65,7 +66,7 @@ def test_predictions_are_those_of_the_whole_cohort(store):
 
 def test_plink_makes_the_same_calls_and_conflicts(tmp_path, store):
     if not shutil.which("plink1.9"):
-        pytest.skip("plink1.9 is not installed.")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("plink1.9 is not installed.")
     _, ds = cohort(missing=0.1)
     random = np.random.default_rng(1)
     files = []
