@@ -97,12 +97,8 @@ def test_a_model_of_the_old_store_predicts_as_it_did(store, tmp_path, form):
         variant_allele=COHORT["variant_allele"]
     )
     sk.merge([store, retyped(20, 7), imputed, COHORT.isel(samples=slice(90, 100))], store)
-    assert (
-        sk.open_genotypes(store / "merges/2/before.vcz" if form == "merged" else store / "merges/1/before.vcz").sizes[
-            "samples"
-        ]
-        == 1
-    )
+    before = sk.open_genotypes(store / "merges" / ("2" if form == "merged" else "1") / "before.vcz")
+    assert before["sample_id"].values.tolist() == (["s5", "s6", "s20"] if form == "dosages" else ["s20"])
     for saved in (model, tmp_path / "model.zarr"):
         assert_allclose(sk.predict(candidates, model=saved)["se"], expected["se"], atol=1e-9)
     moved = shutil.move(store, tmp_path / "moved.vcz")
