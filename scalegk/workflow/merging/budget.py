@@ -14,8 +14,8 @@ _TILE_CALLS = 2**22
 # Upper bounds, in bytes, with all the copies that a step makes.
 _BYTES_PER_ALLELE = 12
 _BYTES_PER_DOSAGE = 40
-_BYTES_PER_MARKER = 500  # of each chip
-_BYTES_TO_MATCH = 1000  # for each marker of the two largest chips
+_BYTES_PER_MARKER = 400  # of each chip
+_BYTES_TO_MATCH = 600  # for each marker of the two largest chips
 _BYTES_PER_SAMPLE = 600
 
 
