@@ -337,3 +337,13 @@ def test_shuffled_batches_stream_within_the_budget_and_report_progress(tmp_path,
     assert peak < room
     assert {"Reading first.bed", "Matching markers", "Writing"} <= labels
     assert_array_equal(merged["call_genotype"][:, -1].sum("ploidy"), x[-1])
+
+
+def test_tables_of_letters_merge_back_though_each_shows_only_some_alleles(tmp_path, store):
+    _, ds = cohort(12, 60)
+    truth = np.array([row.split() for row in spelt_calls(ds)])
+    calls = pd.DataFrame(truth.T, pd.Index(ds["sample_id"].values, name="id"), ds["variant_id"].values)
+    for k, part in enumerate([slice(2), slice(2, 4), slice(4, 12)]):
+        calls.replace("..", "NA")[part].to_csv(tmp_path / f"plate{k}.csv")
+    assert spelt_calls(sk.merge(str(tmp_path / "plate*.csv"), store)) == spelt_calls(ds)
+    assert table(store, "variants").alleles.str.contains(".", regex=False).any()
