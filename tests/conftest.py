@@ -3,7 +3,9 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import dask
@@ -37,6 +39,13 @@ def data():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("The reference data are absent: set SCALEGK_TEST_DATA.")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def sgkit():
+    """sgkit, which only the environment with the newest Dask and Zarr may lack."""
+    is_latest = os.environ.get("SCALEGK_TEST_LATEST") or sys.version_info >= (3, 14)
+    return (pytest.importorskip if is_latest else import_module)("sgkit")
 
 
 @pytest.fixture
