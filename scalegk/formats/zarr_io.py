@@ -20,7 +20,7 @@ from scalegk.formats.stamps import StampedStore
 from scalegk.formats.zarr_arrays import DIMENSIONS, ZarrArray, group_file, read_file
 from scalegk.runtime.graph import Graph, dask_array
 from scalegk.runtime.places import Place
-from scalegk.runtime.store import array_description
+from scalegk.runtime.store import array_description, plain_texts
 from scalegk.runtime.tiling import Tiling
 from scalegk.typedefs import Array
 
@@ -192,6 +192,8 @@ class _NewArray:
         if data.shape != self.chunks:
             data = np.full(self.chunks, "", object) if self.dtype.hasobject else np.zeros(self.chunks, self.dtype)
             data[tuple(map(slice, np.shape(values)))] = values
+        if self.dtype.hasobject:
+            data = plain_texts(data)
         description = self.description
         for settings in (*(description["filters"] or ()), description["compressor"]):
             data = numcodecs.get_codec(settings).encode(data)

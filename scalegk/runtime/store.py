@@ -26,7 +26,7 @@ from scalegk.runtime.graph import Graph
 from scalegk.runtime.places import Place
 from scalegk.runtime.scratch import StoredArray, checksum
 from scalegk.runtime.tiling import Position, Tiling
-from scalegk.typedefs import Floats
+from scalegk.typedefs import Array, Floats
 
 StoredTile = StoredArray | CompactTile
 """A reference to a tile in a store."""
@@ -51,6 +51,12 @@ def write_json(file: Place, value: object, folder: Place | None = None) -> None:
             return
         folder.make_folder()
     file.write(data)
+
+
+def plain_texts(values: Array) -> Array:
+    """Return an array of objects with Python's strings in place of NumPy's, which newer numcodecs refuses."""
+    cells = [str(cell) if isinstance(cell, np.str_) else cell for cell in values.flat]
+    return np.array(cells, object).reshape(values.shape)
 
 
 @dataclass(frozen=True)
@@ -90,7 +96,7 @@ class TileStore:
                 continue
             metadata[f"{name}/.zattrs"] = {"_ARRAY_DIMENSIONS": dimensions}
             metadata[f"{name}/.zarray"] = description
-        (place / "sample_id/0").write(bytes(VLenUTF8().encode(np.array(ids, object))))
+        (place / "sample_id/0").write(bytes(VLenUTF8().encode(plain_texts(np.array(ids, object)))))
         layout = {"key": key, "samples": store.samples, "tile_size": store.tile_size, "triangle": "lower"}
         marks = format_attributes("kernel") | {"compact": True} if compact else format_attributes("kernel", version=1)
         metadata[".zattrs"] = {**notes, **marks, **layout}
