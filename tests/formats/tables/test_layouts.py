@@ -163,7 +163,7 @@ def test_a_slash_in_a_name_lasts_through_every_file(tmp_path, cli):
     model = ["--trait", "g/day", "--factor", "pen/row", "--covariate", "../kg@g/day", "--kernel", "additive:by=pen/row"]
     cli("fit", store, *model, "--work-dir", tmp_path / "work", "--out", tmp_path / "fit")
     cli("predict", tmp_path / "fit", store, "--pheno", table, "--out", tmp_path / "scores")
-    sk.open_model(tmp_path / "fit").drop_encoding().to_zarr(tmp_path / "copy.zarr")
+    sk.open_model(tmp_path / "fit").drop_encoding().to_zarr(tmp_path / "copy.zarr", write_empty_chunks=True)
     assert sk.open_model(tmp_path / "copy.zarr")["traits"].values.tolist() == ["g/day"]
     assert set(pd.read_csv(tmp_path / "scores/environments.csv").trait) == {"g/day"}
 
