@@ -4,6 +4,7 @@ import xarray as xr
 
 from scalegk.api.verb import from_arguments, verb
 from scalegk.quality.verdicts import Thresholds
+from scalegk.results.indexed import indexed
 from scalegk.runtime.resources import Runtime
 from scalegk.workflow.qc import check_quality
 
@@ -75,4 +76,5 @@ def qc(
     >>> sk.select(ds, keep=keep, extract=extract).sizes["samples"]
     59
     """
-    return check_quality(ds, from_arguments(Thresholds, locals()), keep_duplicates, runtime or Runtime())
+    thresholds = from_arguments(Thresholds, locals())
+    return indexed(check_quality(ds, thresholds, keep_duplicates, runtime or Runtime()), ds)

@@ -133,7 +133,8 @@ def _needed(tasks: Mapping[Any, Any], keys: Sequence[Handle]) -> tuple[dict[Hash
     while pending:
         key = pending.pop()
         if key not in inputs_by_key:
-            inputs_by_key[key] = [each for each in get_dependencies(tasks, key, as_list=True) if each in tasks]
+            inputs = get_dependencies(tasks, key, as_list=True)  # type: ignore[call-overload]
+            inputs_by_key[key] = [each for each in inputs if each in tasks]
             pending += inputs_by_key[key]
     return {key: tasks[key] for key in inputs_by_key}, inputs_by_key
 

@@ -49,9 +49,7 @@ def test_plink(x, checked, plink2, tmp_path):
     assert_allclose(1 - checked["variant_inbreeding"], hardy["O(HET_A1)"] / hardy["E(HET_A1)"], rtol=1e-5)
 
 
-def test_sgkit(x, checked):
-    import sgkit
-
+def test_sgkit(x, checked, sgkit):
     ds = dataset(x)
     by_sample = sgkit.sample_stats(ds, merge=False).compute()
     by_variant = sgkit.variant_stats(ds, merge=False).compute()

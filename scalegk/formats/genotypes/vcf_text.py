@@ -217,7 +217,7 @@ def _distinct(text: bytes, starts: Indexes, lengths: Indexes) -> tuple[Indexes, 
 
     The first eight bytes of a piece are compared as one number, and then the rest in the same way.
     """
-    words = np.ndarray(len(text) - _WORD + 1, "<u8", text, strides=1)
+    words: Array = np.ndarray(len(text) - _WORD + 1, "<u8", text, strides=1)
     codes, heads = pd.factorize(words[starts] & _MASK_OF_LENGTH.take(lengths, mode="clip"), size_hint=1024)
     spellings = heads.view(f"S{_WORD}").tolist()
     if lengths.max() <= _WORD:

@@ -16,7 +16,7 @@ from scalegk.formats.spill import SpillFolder
 from scalegk.genotypes.encode import OutOfRangeError
 from scalegk.runtime.graph import Graph
 from scalegk.runtime.tiling import Tiling
-from scalegk.typedefs import Array, Floats, Indexes
+from scalegk.typedefs import Array, Indexes
 from scalegk.workflow.merging.batches import Batch
 from scalegk.workflow.merging.markers import MarkerPlaces
 from scalegk.workflow.merging.typings import Typing
@@ -42,7 +42,7 @@ class Cut(NamedTuple):
     """
 
     pieces: Array
-    sums: Floats
+    sums: Array
     has_dosages: bool
     has_haploid_dosages: bool
     has_conflicts: bool

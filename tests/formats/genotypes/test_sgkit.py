@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import sgkit
 from numpy.testing import assert_allclose, assert_array_equal
 
 import scalegk as sk
@@ -21,7 +20,7 @@ def several_chunks(monkeypatch):
     monkeypatch.setattr(layout, "CHUNKS", {"variants": 16, "samples": 12})
 
 
-def converted(path, cli):
+def converted(path, cli, sgkit):
     cli("convert", path, path.with_suffix(".vcz"))
     ds = sgkit.load_dataset(path.with_suffix(".vcz"))
     sgkit.variables.validate(ds, *(name for name in ds if name in sgkit.variables.SgkitVariables.registered_variables))
@@ -29,8 +28,8 @@ def converted(path, cli):
 
 
 @pytest.mark.parametrize("source", WRITERS)
-def test_statistics_of_converted_stores(source, tmp_path, cli):
-    ds = converted(WRITERS[source](tmp_path / f"x.{source}", X), cli)
+def test_statistics_of_converted_stores(source, tmp_path, cli, sgkit):
+    ds = converted(WRITERS[source](tmp_path / f"x.{source}", X), cli, sgkit)
     assert_array_equal(dosages(ds), X)
     assert_allclose(sgkit.variant_stats(ds)["variant_allele_frequency"][:, 1], dense.means(X) / 2)
     assert_allclose(sgkit.sample_stats(ds)["sample_n_het"], np.sum(X == 1, axis=1))
@@ -39,14 +38,14 @@ def test_statistics_of_converted_stores(source, tmp_path, cli):
         assert_allclose(sk.kernel_matrix(opened, impute="mean"), dense.kernel("additive", X), atol=1e-12)
 
 
-def test_phased_haploid_and_multi_allelic_calls_without_ids(tmp_path, cli):
+def test_phased_haploid_and_multi_allelic_calls_without_ids(tmp_path, cli, sgkit):
     (tmp_path / "x.vcf").write_text(AWKWARD)
-    ds = converted(tmp_path / "x.vcf", cli)
+    ds = converted(tmp_path / "x.vcf", cli, sgkit)
     assert sgkit.variant_stats(ds)["variant_allele_count"].values.tolist() == [[3, 2, 2], [2, 2, 0], [0, 0, 0]]
     assert "1|2" in repr(sgkit.display_genotypes(ds))
 
 
-def test_analyses_of_a_simulated_store(tmp_path, cli):
+def test_analyses_of_a_simulated_store(tmp_path, cli, sgkit):
     cli("simulate", "--samples", 12, "--variants", 48, "--loci", 10, "--family-size", 1, "--out", tmp_path)
     ds = sgkit.load_dataset(tmp_path / "genotypes.vcz")
     assert sgkit.window_by_position(ds, size=10**9).sizes["windows"] == ds.sizes["contigs"]
@@ -65,9 +64,9 @@ def test_analyses_of_a_simulated_store(tmp_path, cli):
     assert abs(np.corrcoef(projection, first_component)[0, 1]) > 0.999
 
 
-def test_a_store_of_fractional_dosages(tmp_path, cli):
+def test_a_store_of_fractional_dosages(tmp_path, cli, sgkit):
     x = builders.dosages(20, 30) * 0.9
-    ds = converted(builders.write_dosages(tmp_path / "x.csv", x), cli)
+    ds = converted(builders.write_dosages(tmp_path / "x.csv", x), cli, sgkit)
     ds["frequency"] = ds["call_dosage"].mean("samples") / 2
     kinship = sgkit.genomic_relationship(ds, estimator="VanRaden", ancestral_frequency="frequency", ploidy=2)
     assert_allclose(kinship["stat_genomic_relationship"], dense.kernel("additive", x), atol=1e-12)
