@@ -3,9 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 
 import dask
@@ -21,6 +19,7 @@ from scalegk.cli.main import commands
 from scalegk.kernels.pairs import FittedKernels
 from scalegk.planning.forms import MATRIX_FREE
 from scalegk.runtime import grid, precision
+from tests.libraries import import_sgkit
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -43,9 +42,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def sgkit():
-    """sgkit, which only the environment with the newest Dask and Zarr may lack."""
-    is_latest = os.environ.get("SCALEGK_TEST_LATEST") or sys.version_info >= (3, 14)
-    return (pytest.importorskip if is_latest else import_module)("sgkit")
+    return import_sgkit()
 
 
 @pytest.fixture

@@ -11,6 +11,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from tests import builders
+from tests.formats.genotypes.test_streamed_vcf import write_vcf
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -66,6 +69,13 @@ def test_the_notebook(tmp_path, monkeypatch):
     assert names["cv"]["r"].min() > 0.2
     assert_allclose(names["scores"]["genetic_value"][0], names["best"]["genetic_value"])
     assert names["sk"].plots.reliabilities(names["model"])._repr_png_().startswith(b"\x89PNG")
+
+
+def test_the_page_on_large_files(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_vcf(tmp_path / "herd.vcf.gz", builders.dosages(30, 40))
+    builders.write_table(tmp_path / "weights.csv", builders.ids(30), {"weight": [k % 7 for k in range(30)]})
+    assert follow("docs/converting.md", cli)["common"].sizes["variants"] > 20
 
 
 def link(data, folder, **files):
