@@ -16,6 +16,7 @@ from scalegk.quality.inheritance import Evidence, Links, count_conflicts, rates_
 from scalegk.quality.panel import compare_cases
 from scalegk.quality.pedigrees import listed_parents
 from scalegk.quality.sexes import INBRED, SexChromosomes
+from scalegk.runtime.blocks import bands_for_vectors
 from scalegk.runtime.tiling import Tiling
 from scalegk.typedefs import Flags, Indexes, Texts
 
@@ -32,7 +33,7 @@ def point_out_suspects(analysis: Analysis) -> None:
     ids = source.samples
     if genotypes.census is None or not genotypes.terms.uses_calls:
         return
-    if len(ids) > _MOST_SAMPLES:
+    if len(ids) > _MOST_SAMPLES or bands_for_vectors(genotypes.cohort.tiling):  # The client would get them all.
         log.info("A fit of so many samples does not look for duplicates and wrong parents. scalegk qc does.")
         return
     cohort = _without_relatives(genotypes.cohort, len(ids))
