@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -12,6 +13,7 @@ import dask
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 # The planner reads this as it is imported, here and in subprocesses. So no test's plan depends on the machine's CPU.
 os.environ["SCALEGK_PLAN_CPU"] = "avx512-popcount"
@@ -30,6 +32,15 @@ settings.load_profile("seeded")
 def ctrl_c_reaches_subprocesses():
     """A background job ignores SIGINT, and its children would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def little_overhead():
+    """Spare the search for garbage among all that was imported, and BLAS's idle threads beside the other tests."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+    with threadpool_limits(1 if "PYTEST_XDIST_WORKER" in os.environ else None):
+        yield
 
 
 @pytest.fixture(scope="session")
