@@ -5,6 +5,7 @@ if a program fails or two answers disagree, and the run goes on with the next.
 """
 
 import math
+import shlex
 import sys
 import timeit
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 from bench import Command, Row, Times
 from command_line import print_table, table_parser
-from harness import PEERS, measure
+from harness import PEERS, SCALEGK, measure
 from large_jobs import LargeBench
 
 import scalegk as sk
@@ -88,6 +89,23 @@ def hybrids(bench: LargeBench) -> Iterator[Row]:
         yield Row("The same in an open session", _hybrids_in_session(folder, bench.runs), "sommer", theirs, least=10)
 
 
+def all_hybrids(bench: LargeBench) -> Iterator[Row]:
+    """Compare the same fit, and then the value and the reliability of every possible cross."""
+    folder = _trial(bench, "hybrids", 209, plots=6)
+    tested = pd.read_csv(folder / "phenotypes.csv")
+    crosses = tested[["female"]].drop_duplicates().merge(tested[["male"]].drop_duplicates(), how="cross")
+    crosses.to_csv(bench.scratch / "crosses.csv", index=False)
+    (fit,) = bench.scalegk("model", folder, *(f"--kernel={kernel}" for kernel in COMBINING)).values()
+    predict = [*SCALEGK, "predict", bench.out("model"), folder / "genotypes.bed", "--quiet"]
+    predict += ["--crosses", bench.scratch / "crosses.csv", "--out", bench.out("scalegk")]
+    script = " && ".join(shlex.join(map(str, command)) for command in ([*fit, "--overwrite"], predict))
+    times = bench.compare({"scalegk": ["sh", "-c", script]} | _sommer(bench, "sommer", "all-hybrids", folder))
+    if not times["sommer"].stopped:
+        bench.check_variances("model", "sommer", 0.02)
+    work = f"The hybrids' fit, and all {len(crosses):,} possible crosses with reliabilities"
+    yield Row(work, times["scalegk"], "sommer", times["sommer"], least=10)
+
+
 def _hybrids_in_session(folder: Path, runs: int) -> Times:
     """Time the kernels and the fit alone, once all is imported and read."""
     ds = sk.add_phenotypes(sk.open_genotypes(folder / "genotypes.bed"), folder / "phenotypes.csv", parents=COMBINING)
@@ -100,6 +118,7 @@ GROUPS = {
     "many-environments": many_environments,
     "traits": many_traits,
     "hybrids": hybrids,
+    "all-hybrids": all_hybrids,
 }
 
 

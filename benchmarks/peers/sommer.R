@@ -1,5 +1,6 @@
 # Rscript sommer.R JOB FOLDER OUT: fit a population of trials.py, and write its results in the folder OUT.
-# JOB is hybrids, environments (by the inverse of V), or environments-henderson (by the mixed-model equations).
+# JOB is hybrids, all-hybrids (with the untested ones), environments (by the inverse of V), or environments-henderson
+# (by the mixed-model equations).
 suppressMessages(library(sommer))
 given <- commandArgs(TRUE)
 records <- read.csv(file.path(given[2], "phenotypes.csv"), stringsAsFactors = TRUE)
@@ -18,13 +19,18 @@ relationships <- function(ids) {
   tcrossprod(sweep(dosages[ids, ], 2, means)) / sum(means * (1 - means / 2))
 }
 
-hybrids <- function() {
+hybrids <- function(with_untested) {
   female <- relationships(levels(records$female))
   male <- relationships(levels(records$male))
   of_female <- as.character(records$female)
   of_male <- as.character(records$male)
-  crosses <- female[of_female, of_female] * male[of_male, of_male]
-  dimnames(crosses) <- list(records$id, records$id)
+  if (with_untested) {
+    crosses <- kronecker(female, male, make.dimnames = TRUE)
+    records$id <- factor(paste(of_female, of_male, sep = ":"), rownames(crosses))
+  } else {
+    crosses <- female[of_female, of_female] * male[of_male, of_male]
+    dimnames(crosses) <- list(records$id, records$id)
+  }
   # The formula is evaluated in the global environment.
   list2env(list(of_females = female, of_males = male, of_crosses = crosses), globalenv())
   terms <- ~ vsm(ism(female), Gu = of_females) + vsm(ism(male), Gu = of_males) + vsm(ism(id), Gu = of_crosses)
@@ -34,6 +40,7 @@ hybrids <- function() {
 
 # sommer takes the loadings from a first fit with independent environments, and holds them fixed in the second.
 environments <- function(henderson) {
+  records <- records[order(records$site), ]
   lines <- relationships(levels(records$id))
   if (henderson) {
     lines <- as(as(as(solve(lines + diag(1e-4, nrow(lines))), "dMatrix"), "generalMatrix"), "CsparseMatrix")
@@ -53,5 +60,8 @@ environments <- function(henderson) {
   save(data.frame(id = rownames(values), genetic_value = rowMeans(values)), "predictions.csv")
 }
 
-took <- system.time(if (given[1] == "hybrids") hybrids() else environments(endsWith(given[1], "henderson")))
+job <- given[1]
+took <- system.time(
+  if (endsWith(job, "hybrids")) hybrids(job == "all-hybrids") else environments(endsWith(job, "henderson"))
+)
 save(data.frame(seconds = took[["elapsed"]]), "seconds.csv")

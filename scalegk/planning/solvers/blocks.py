@@ -16,6 +16,7 @@ from scalegk.planning.workload import Workload
 from scalegk.runtime.scratch import Scratch
 
 _FEW_RECORDS = 600  # up to here overheads decide, and Cholesky has fewer tasks
+_SHARE_OF_PEAK = 0.55  # of the rate of large products, that whole fits reach
 _CORE_MATRICES = 2.5  # among the common effects, that one evaluation holds at its peak
 _BLOCK_MATRICES = 6  # that the task of one block holds
 
@@ -58,11 +59,12 @@ class ByBlocks(SolverKind):
             solves += workload.records * workload.fits
         slowdown = layout.capacity.threads / layout.capacity.threads_each  # Only one worker's threads are busy.
         flops = slowdown * (evaluations * workload.blocks.flops + solves * of_one_solve)
+        seconds = flops / (_SHARE_OF_PEAK * FLOPS)
         of_tasks = max(
             _BLOCK_MATRICES * sizes.max() ** 2 + 2 * sizes.max() * common, 4 * workload.records * layout.tile_size
         )
         numbers = _CORE_MATRICES * common**2 + np.sum(sizes**2) + layout.capacity.threads_each * of_tasks
-        return total(of_passes, Cost(running=8 * numbers, seconds=flops / FLOPS, tasks=3 * len(sizes) * evaluations))
+        return total(of_passes, Cost(running=8 * numbers, seconds=seconds, tasks=3 * len(sizes) * evaluations))
 
     def make(
         self, layout: Layout, scratch: Scratch, as_effects: AsEffects, covariance: Covariance, fixed: FixedSpace
