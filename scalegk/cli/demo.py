@@ -94,3 +94,4 @@ def _score_candidates(run: Run, model: xr.Dataset, true_values: xr.DataArray, fo
         f"\nThe candidates' predictions correlate {accuracy:.2f} with their true genetic values; "
         f"their reliabilities promised {promised:.2f}."
     )
+    summaries.show_highest_values(scores, run.terminal)

@@ -17,6 +17,7 @@ from scalegk.cli.term_tables import variance_table
 from scalegk.cli.terminal import Terminal
 from scalegk.errors import quoted
 from scalegk.inference.model.components import MOST_UNSTRUCTURED_TRAITS
+from scalegk.plots.canvas import highest
 from scalegk.report.sections import window_scores
 from scalegk.report.sentences import describe_scales
 from scalegk.results.validation_variables import SUMMARISED
@@ -25,6 +26,7 @@ _MOST_TRAITS = 8
 _MOST_ROWS = 40
 _MOST_WINDOWS = 3  # for each trait
 _MOST_SETS = 10
+_MOST_SAMPLES = 5
 
 
 def _show_values_of(variable: str, ds: xr.Dataset, columns: Columns, terminal: Terminal) -> None:
@@ -127,6 +129,17 @@ def show_predictions(scores: xr.Dataset, terminal: Terminal) -> None:
         summary["mean_reliability"] = scores["reliability"].mean("samples")
     columns = {"samples": "scored", "sd of genetic values": "sd", "mean reliability": "mean_reliability"}
     _show_values_of("scored", summary, columns, terminal)
+    if "role" not in scores:  # Parents in different roles do not compete.
+        show_highest_values(scores, terminal)
+
+
+def show_highest_values(scores: xr.Dataset, terminal: Terminal) -> None:
+    """Show the samples with the highest genetic values of the first trait, from the top down."""
+    trait = scores.isel(traits=0)
+    best = trait.isel(samples=highest(trait["genetic_value"], _MOST_SAMPLES))
+    columns = {"id": "sample_id", **named_alike("genetic_value", "se", "reliability")}
+    terminal.say(f"\nThe highest genetic values of {trait['traits'].item()}:")
+    terminal.table(long_table(best, columns, best["genetic_value"].notnull()))
 
 
 def show_validation(cv: xr.Dataset, terminal: Terminal) -> None:

@@ -34,6 +34,16 @@ def header(path):
     return ",".join(pd.read_csv(path).columns)
 
 
+def test_predict_lists_the_best_candidates(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli("simulate", "--samples", 60, "--variants", 200, "--out", ".")
+    cli("fit", "genotypes.vcz", "--pheno", "phenotypes.csv", "--trait", "trait", "--out", "fit")
+    shown = cli("predict", "fit", "genotypes.vcz", "--out", "scores").output
+    rows = shown.partition("The highest genetic values of trait:\n")[2].splitlines()[1:6]
+    best = pd.read_csv("scores/predictions.csv").nlargest(5, "genetic_value")
+    assert [row.split()[:2] for row in rows] == [[row.id, f"{row.genetic_value:.4g}"] for row in best.itertuples()]
+
+
 def test_fit_then_predict_from_another_folder(cli, tmp_path, monkeypatch):
     result = cli(*FIT, "--factor", "sex", "--out", "fit")
     assert "additive" in result.stdout
