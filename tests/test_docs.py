@@ -7,27 +7,29 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+import scalegk as sk
 from tests import builders
 from tests.formats.genotypes.test_streamed_vcf import write_vcf
 
 ROOT = Path(__file__).parents[1]
 
 
-def follow(page, cli):
-    """Run a page's examples in order, but not those that install, and return the names that its Python leaves."""
+def follow(page, cli, blocks=None):
+    """Run a page's examples, or its first `blocks`, and return the names that its Python leaves. Install nothing."""
     names = {}
     text = (ROOT / page).read_text(encoding="utf-8")
-    for language, block in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
+    for language, block in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL)[:blocks]:
         if language == "python":
             exec(block, names)
             continue
         for line in block.replace("\\\n", " ").splitlines():
             if line.startswith("scalegk "):
-                cli(*shlex.split(line)[1:])
+                cli(*shlex.split(line, comments=True)[1:])
             elif line.startswith("tail "):
                 subprocess.run(line, shell=True, check=True)
     return names
@@ -56,6 +58,18 @@ def test_the_page_on_large_files(cli, tmp_path, monkeypatch):
     write_vcf(tmp_path / "herd.vcf.gz", builders.dosages(30, 40))
     builders.write_table(tmp_path / "weights.csv", builders.ids(30), {"weight": [k % 7 for k in range(30)]})
     assert follow("docs/converting.md", cli)["common"].sizes["variants"] > 20
+
+
+@pytest.mark.parametrize("page", ["kernels", "models", "validation"])
+def test_the_first_example_of_a_page(page, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ds = sk.simulate(samples=90, variants=200, seed=1)
+    sk.write_genotypes(ds, "herd.bed")
+    numbers = np.arange(90)
+    columns = {"milk": ds["trait"].values, "herd": numbers % 2, "age": 20 + numbers % 7, "year": 2020 + numbers // 30}
+    builders.write_table(tmp_path / "milk.csv", ds["sample_id"].values, columns)
+    follow(f"docs/{page}.md", cli, blocks=1)
+    assert list(tmp_path.glob("*/report.html"))
 
 
 def test_the_page_for_python(cli, tmp_path, monkeypatch):
