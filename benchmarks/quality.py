@@ -1,4 +1,4 @@
-"""Time `scalegk qc` beside PLINK 2, and count the planted duplicates and wrong parents that it finds.
+"""Time `scalegk qc` beside PLINK 2 and sgkit, and count the planted duplicates and wrong parents that it finds.
 
     python benchmarks/quality.py [--shrink N] [--runs N] [--data DIR]
 
@@ -7,6 +7,7 @@ PLINK 2 writes its kinships as binary float32, which is its quickest form. They 
 """
 
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import pandas as pd
 from bench import Bench, Row, agree
 from command_line import print_table, table_parser
 from gene_dropping import Generation, drop_genes, founders
-from harness import ENVIRONMENT, SCALEGK
+from harness import ENVIRONMENT, PEERS, SCALEGK, measure
 
 SAMPLES = 20_000
 MARKERS = 50_000
@@ -109,12 +110,18 @@ def count_findings(truth: Path, results: Path) -> None:
         raise SystemExit("The findings are not the planted faults.")
 
 
-def quality(bench: Bench) -> Iterator[Row]:
-    """Yield the row of qc beside PLINK 2, once their call rates and p-values agree."""
+def _herd(bench: Bench) -> Path:
+    """Return the folder of the cohort, which is made unless it is there already."""
     folder = bench.folder / f"herd-{bench.shrink}"
     if not (folder / "parents.csv").exists():
         folder.mkdir(parents=True, exist_ok=True)
         write_herd(folder, bench.size(SAMPLES), bench.size(MARKERS))
+    return folder
+
+
+def quality(bench: Bench) -> Iterator[Row]:
+    """Yield the row of qc beside PLINK 2, once their call rates and p-values agree."""
+    folder = _herd(bench)
     commands = {"qc": [*SCALEGK, "qc", folder / "herd.bed", "--out", bench.out("qc"), "--quiet"]}
     stem = bench.out("PLINK 2") / "plink"
     if shutil.which("plink2"):
@@ -135,6 +142,21 @@ def quality(bench: Bench) -> Iterator[Row]:
     yield Row(work, times["qc"], "PLINK 2's `--missing --hardy --make-king`", times["PLINK 2"], least=1, seconds=60)
 
 
+def beside_sgkit(bench: Bench) -> Iterator[Row]:
+    """Yield the row of all of qc beside sgkit's statistics alone, both on one store."""
+    store = bench.scratch / "herd.vcz"
+    measure([*SCALEGK, "convert", _herd(bench) / "herd.bed", store, "--quiet"])
+    table = bench.out("sgkit") / "variants.csv"
+    commands = {
+        "qc": [*SCALEGK, "qc", store, "--out", bench.out("qc"), "--quiet"],
+        "sgkit": [sys.executable, PEERS / "sgkit_statistics.py", store, table],
+    }
+    times = bench.compare(commands)
+    ours = pd.read_csv(bench.out("qc") / "variants.csv")
+    agree("The p-values", np.abs(ours["hwe_p_value"] - pd.read_csv(table)["variant_hwe_p_value"]).max(), 1e-5)
+    yield Row("The same from VCF Zarr", times["qc"], "sgkit's statistics", times["sgkit"], least=1)
+
+
 if __name__ == "__main__":
-    groups = {"quality": quality}
+    groups = {"quality": quality, "sgkit": beside_sgkit}
     print_table(groups, table_parser(__doc__, groups).parse_args(), Bench)
