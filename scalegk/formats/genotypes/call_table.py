@@ -24,13 +24,13 @@ _FEWEST_TOP_ROWS = 4  # where they are long
 _TOP_CHARACTERS = 2**20
 _MOST_PREAMBLE = 2**25  # characters
 _FIRST_CELL = re.compile(r'\s*"?([^\t,;"\r\n]{0,60})')
-_OPENS_SECTIONS = re.compile(r"\[header\]|\[data\]|kbiosciences.*report|dna\s*\\\s*assay")
+_OPENS_SECTIONS = re.compile(r"\[header\]|\[data\]|kbiosciences.*report")
 _STANDS_ABOVE_HEADER = re.compile(r"\[data\]|data")
 _NEVER_A_NAME = re.compile(r"-?0[.,]\d+|[ACGT][/:]?[ACGT]")
 _COMMENTS = ("##", "#%", "#calls")
 
 KASP_CORNER = re.compile(r"dna\s*\\\s*assay", re.IGNORECASE)
-"""The first cell in the header of a KASP grid."""
+"""What a KASP grid calls its column of samples."""
 
 
 @dataclass(frozen=True)
@@ -125,9 +125,9 @@ def open_columns(path: Path, width_of: Callable[[list[str]], int]) -> Iterator[C
 
 def _table_in(file: IO[str], path: Path) -> CallTable:
     preamble, head = _preamble_and_head(read_lines(file, path), path)
-    first_cells = next(filter(None, map(str.split, head)), [])
-    # One cell may then be longer than a CSV reader allows.
-    if len(first_cells) == 2 and is_string_of_calls(first_cells[1]):
+    # One cell may then be longer than a CSV reader allows. A title such as "Harvest 2025" looks like one such row.
+    first_rows = list(islice(filter(None, map(str.split, head)), 2))
+    if first_rows and all(map(_has_string_of_calls, first_rows)):
         return _columns_in(file, path, ["\n"] * len(preamble) + head, 2)
 
     with open_table(path, _header_if_lacking, lines=["\n"] * len(preamble) + head, is_value=is_call) as table:
@@ -154,7 +154,11 @@ def _columns_in(file: IO[str], path: Path, head: list[str], width: int) -> CallT
 
 
 def _is_row(cells: list[str]) -> bool:
-    return bool(cells) and not cells[0].startswith("#")
+    return bool(cells) and (not cells[0].startswith("#") or _has_string_of_calls(cells))
+
+
+def _has_string_of_calls(cells: list[str]) -> bool:
+    return len(cells) == 2 and is_string_of_calls(cells[1])
 
 
 def _block_count(path: Path, head: list[str]) -> int | None:
@@ -174,7 +178,7 @@ def _read_head(lines: Iterator[str], path: Path) -> list[str]:
         if "\0" in line:
             raise not_text_error(path)
         head.append(line)
-        rows += not line.isspace()
+        rows += not (line.isspace() or line.startswith("*"))  # DArT has rows of stars above its header.
         characters += len(line)
         if rows > _TOP_ROWS or (characters > _TOP_CHARACTERS and max(rows, len(head) // _TOP_ROWS) >= _FEWEST_TOP_ROWS):
             break
@@ -187,16 +191,17 @@ def _preamble_and_head(lines: Iterator[str], path: Path) -> tuple[list[str], lis
     Those are the sections of GenomeStudio and of KASP reports, and Axiom's comments. There may be thousands.
     """
     head = _read_head(lines, path)
-    has_sections = any(_OPENS_SECTIONS.fullmatch(_first_cell(line)) for line in head)
+    has_sections = any(_OPENS_SECTIONS.fullmatch(_first_cell(line)) or KASP_CORNER.search(line) for line in head)
     lines = chain(head, lines)
     preamble: list[str] = []
     characters = 0
     for line in lines:
         cell = _first_cell(line)
-        if has_sections and _STANDS_ABOVE_HEADER.fullmatch(cell):
+        content = line.strip(",; \t\r\n")
+        if has_sections and _STANDS_ABOVE_HEADER.fullmatch(cell or content.casefold()):
             return [*preamble, line], _read_head(lines, path)
-        is_comment = cell.startswith(_COMMENTS) or not line.strip(",; \t\r\n")
-        if KASP_CORNER.fullmatch(cell) or not (has_sections or is_comment):
+        is_comment = cell.startswith(_COMMENTS) or not content
+        if not is_comment and (not has_sections or KASP_CORNER.search(line)):
             return preamble, _read_head(chain([line], lines), path)
         preamble.append(line)
         characters += len(line)

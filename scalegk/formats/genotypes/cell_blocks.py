@@ -192,7 +192,8 @@ def _between_blanks(codes: Array, width: int) -> tuple[Indexes, Indexes] | None:
     ends = edges[1::2].reshape(-1, width)
     if np.any(ends[:, -1] > line_ends) or np.any(starts[1:, 0] < line_ends[:-1]):
         return None
-    return starts, ends - starts
+    may_have_comments = np.any(codes[starts[:, 0]] == ord("#"))
+    return None if may_have_comments else (starts, ends - starts)
 
 
 def _starts_after(ends: Indexes) -> Indexes:

@@ -1,13 +1,14 @@
 """DArT's SNP reports, whole or trimmed. Their codes look like allele counts, and are not.
 
 With one row for a marker, 0 is the reference homozygote, 1 the other homozygote, and 2 the heterozygote. With two rows,
-each says whether its allele is present. A "-" is a missing call.
+each says whether its allele is present. A "-" is a missing call. DArTag's allele dose report alone has counts, and
+they are of the reference allele.
 """
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import dropwhile
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from scalegk.formats.genotypes.call_table import CallTable
 from scalegk.formats.genotypes.cells import Cells
 from scalegk.formats.genotypes.chunkwise import Span
 from scalegk.formats.tables.table import Row
-from scalegk.formats.tables.text import MISSING, number, tidy
+from scalegk.formats.tables.text import MISSING, number, tidy_all
 from scalegk.typedefs import Array
 
 CODING = "dart"
@@ -26,17 +27,20 @@ CODING = "dart"
 # Only DArT has the columns of the first pattern. Other programs have those of the second too.
 _METRIC_COLUMN = re.compile(
     r"(allele|trimmed)sequence\w*|oneratio(ref|snp)?|freq(hets|homref|homsnp)|pic(ref|snp)|avgpic|avgcount(ref|snp)"
-    r"|repavg|aln(cnt|evalue)_.*|qpmr"
+    r"|ratioavgcount\w*|repavg|aln(cnt|evalue)_.*|qpmr"
 )
 _SHARED_COLUMN = re.compile(r"snp|snpposition|callrate|pic|reproducibility|\w*readdepth|chrom(pos\w*)?_.*|strand_.*")
+_ID_COLUMNS = {"alleleid", "cloneid"}
+_DOSE_COLUMNS = {"markerid", "avgcountref", "avgcountsnp", "chrom", "chrompos"}
 _ROLES = {
-    "name": "alleleid",
+    "name": "alleleid|marker(name|id)",
     "clone": "cloneid",
-    "change": "snp",
+    "change": "snp|variant",
     "heterozygosity": "freqhets",
     "contig": r"chr(om(osome)?)?(_.*)?",
-    "position": r"pos(ition)?|chrompos(snp)?_.*",
+    "position": r"pos(ition)?|chrompos((snp)?_.*)?",
 }
+_FEWEST_SAMPLES = 20  # whose frequencies say anything
 _CODES = {(value, mark) for value in (0, 1, 2) for mark in ("", ".", ",")}  # as `number` gives them
 _ALLELE_ID = re.compile(r"\d+[|.]F[|.]0[-.].*")  # R puts dots for the other signs in the name of a column
 _REFERENCE_ID = re.compile(r"\d+\|F\|0-(-.*)?")
@@ -44,12 +48,24 @@ _CHANGE = re.compile(r":([ACGT])>([ACGT])$")
 
 
 def below_stars(table: CallTable) -> CallTable:
-    """Return the table under the rows that give each sample's order, plate and well, which start with stars."""
-    if table.header[0] != "*":
+    """Return the table under the rows that give each sample's order, plate and well, and have stars for the rest.
+
+    In a dose report, the header has DArT's own numbers of the samples, and the row above it has their names.
+    """
+    rows = [table.header, *(cells for _, cells in table.top)]
+    starred = list(takewhile(lambda cells: "*" in (cells[0].strip(), cells[-1].strip()), rows))
+    if len(starred) in (0, len(rows)):
         return table
-    rows = dropwhile(lambda row: row[1][0].strip() == "*", table.top)
-    _, header = next(rows, (0, table.header))
-    return replace(table, header=[tidy(name) for name in header], top=list(rows))
+    header = tidy_all(rows[len(starred)])
+    if is_dose_report(header):
+        header = [name if above == "*" else above for name, above in zip(header, tidy_all(starred[-1]), strict=True)]
+    return replace(table, header=header, top=table.top[len(starred) :])
+
+
+def is_dose_report(header: Sequence[str]) -> bool:
+    """Say whether the header is that of DArTag's allele dose report."""
+    names = set(map(str.casefold, header))
+    return names >= _DOSE_COLUMNS and names.isdisjoint(("freqhets", "snp", "variant"))
 
 
 def label_columns(header: Sequence[str], top: Sequence[Row]) -> dict[str, int]:
@@ -59,8 +75,7 @@ def label_columns(header: Sequence[str], top: Sequence[Row]) -> dict[str, int]:
     hold calls.
     """
     names = [re.sub(r"[ .]", "", name.casefold()) for name in header]
-    starts_with_ids = names[0] in (_ROLES["name"], _ROLES["clone"])
-    if not starts_with_ids and not any(map(_METRIC_COLUMN.fullmatch, names)):
+    if _ID_COLUMNS.isdisjoint((names[0], names[-1])) and not any(map(_METRIC_COLUMN.fullmatch, names)):
         return {}
     roles: dict[str, int] = {}
     for k, name in enumerate(names):
@@ -88,8 +103,12 @@ def are_allele_ids(names: Sequence[str]) -> bool:
     return all(_ALLELE_ID.fullmatch(name.removeprefix("X")) for name in names[:100])
 
 
-def decided(cells: Cells, coding: str | None) -> tuple[Cells, str | None]:
-    """Return the cells with one row for a marker and with its alleles, and their coding as far as it is known."""
+def decided(cells: Cells, coding: str | None) -> tuple[Cells, str | None, bool]:
+    """Return the cells with one row for a marker and with its alleles, and their coding as far as it is known.
+
+    Last comes whether that is a guess, because the samples are too few to show whether they have been recoded.
+    """
+    is_guess = False
     if cells.rows_are_markers and has_two_rows(cells.rows, cells.path):
         codes = from_two_rows(cells.values, cells.path)
         is_second_row = np.arange(len(cells.rows["name"])) % 2 == 1
@@ -99,11 +118,14 @@ def decided(cells: Cells, coding: str | None) -> tuple[Cells, str | None]:
         has_markers_in_rows = cells.rows_are_markers or are_allele_ids(cells.rows["iid"])
         codes = probe.values if has_markers_in_rows else probe.values.T
         if not has_its_codes(codes, probe.markers, coding, cells.path):
-            return cells, coding
+            return cells, coding, False
+        if coding is None and codes.shape[1] < _FEWEST_SAMPLES:
+            is_guess = heterozygote_by_report(codes, probe.markers) is None
     if not cells.rows_are_markers:
-        return cells, CODING
+        return cells, CODING, is_guess
     reference, alternative = zip(*alleles(cells.rows), strict=True)
-    return replace(cells, rows={"reference": list(reference), "alternative": list(alternative)} | cells.rows), CODING
+    markers = {"reference": list(reference), "alternative": list(alternative)} | cells.rows
+    return replace(cells, rows=markers), CODING, is_guess
 
 
 def has_two_rows(labels: dict[str, list[str]], path: Path) -> bool:
@@ -156,7 +178,8 @@ def heterozygote_by_report(codes: Array, labels: dict[str, list[str]]) -> int | 
         return None
     gap_of_ones = np.nansum(np.abs(_shares(codes, 1) - reported))
     gap_of_twos = np.nansum(np.abs(_shares(codes, 2) - reported))
-    if gap_of_ones < gap_of_twos / 2:
+    # The report's figures may be of other samples than are left. Hybrids from among inbred lines fit neither value.
+    if gap_of_ones < gap_of_twos / 2 and gap_of_ones <= 2 * np.nansum(reported):
         return 1
     if gap_of_twos < gap_of_ones / 2:
         return 2
@@ -165,7 +188,7 @@ def heterozygote_by_report(codes: Array, labels: dict[str, list[str]]) -> int | 
 
 def heterozygote_by_frequency(codes: Array) -> int | None:
     """Return 1 or 2 if the other is, at many markers, far commoner than a heterozygote can be in a population."""
-    if codes.shape[1] < 20:
+    if codes.shape[1] < _FEWEST_SAMPLES:
         return None
     mostly_ones = np.mean(_shares(codes, 1) > 0.8)
     mostly_twos = np.mean(_shares(codes, 2) > 0.8)

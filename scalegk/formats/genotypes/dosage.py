@@ -56,17 +56,22 @@ def read_dosages(
         is_dart = dart.are_allele_ids(table.first_cells([roles.get("name", 0)])) or dart.are_allele_ids(
             names_in(labels)
         )
-    is_dart = (is_dart and ploidy == 2) or options.coding == dart.CODING
+    is_dart = is_dart or options.coding == dart.CODING
 
     missing = MissingCodes([*options.missing.given, "-"]) if is_dart else options.missing
     cells = _without_statistics(read_cells(table, roles, columns, labels, Numbers(missing)))
+    if dart.is_dose_report(table.header):
+        ds = dosage_dataset(cells, "012", ploidy)
+        return ds.assign(call_dosage=ploidy - ds["call_dosage"])
     coding = options.coding
-    if is_dart:
-        cells, coding = dart.decided(cells, coding)
+    is_guess = False
+    if is_dart and (ploidy == 2 or coding == dart.CODING):
+        cells, coding, is_guess = dart.decided(cells, coding)
     if is_from_plink:
         cells = _with_plinks_labels(cells)
         coding = coding or "012"
-    return dosage_dataset(cells, coding, ploidy)
+    ds = dosage_dataset(cells, coding, ploidy)
+    return ds.assign_attrs({CODING_GUESSED: True}) if is_guess else ds
 
 
 def dosage_dataset(cells: Cells, coding: str | None, ploidy: int) -> xr.Dataset:
@@ -185,6 +190,13 @@ def recoded(ds: xr.Dataset, coding: str | None) -> xr.Dataset:
     A few candidates may happen to show only 0 and 1 under any coding, so the guess cannot stand for them.
     """
     if not ds.attrs.get(CODING_GUESSED) or ds.attrs[CODING] == coding:
+        return ds
+    if ds.attrs[CODING] == dart.CODING:
+        if coding == "012":
+            raise InputError(
+                "The model's table had allele counts. The candidates' has DArT's columns, and too few samples to show "
+                f"whether it has been recoded. Give --coding {dart.CODING} if 2 is the heterozygote, or --coding 012."
+            )
         return ds
     if ds.attrs[CODING] == "-101":
         if coding in ("01", dart.CODING):

@@ -24,7 +24,9 @@ _MARKER_ROLES = {
     "alternative": re.compile(r"alt"),
     "counted": re.compile(r"counted"),
     "alleles": re.compile(r"alleles"),
-    "other": re.compile(r"\(c\)m|cm|a[12]|allele_?[12ab]|strand|maf|freq|frequency"),
+    "other": re.compile(
+        r"\(c\)m|cm|a[12]|allele_?[12ab]|strand|maf|freq|frequency|assembly[#.]?|center|\w+lsid|panel|qccode"
+    ),
 }
 _MOST_MARKER_COLUMNS = 12
 _HARD_CALL = re.compile(r"-1|[012]|([ABCGTN-][/:]?){2}")

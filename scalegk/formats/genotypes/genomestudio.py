@@ -15,7 +15,7 @@ import xarray as xr
 from scalegk.errors import InputError, quoted
 from scalegk.formats import layout
 from scalegk.formats.genotypes.call_table import CallTable, open_call_table
-from scalegk.formats.genotypes.cells import Cells, Labels, read_cells, require_distinct
+from scalegk.formats.genotypes.cells import Cells, Labels, columns_of_calls, read_cells, require_distinct
 from scalegk.formats.genotypes.genotype_format import ReadOptions, TableFormat
 from scalegk.formats.genotypes.letter_calls import CHIP, coded_alleles, complement, letter_dataset, listed_alleles
 from scalegk.formats.genotypes.long_table import long_columns, read_long, warn_of_absent
@@ -79,8 +79,10 @@ def _read_wide(table: CallTable, letters: Letters) -> tuple[Cells, str]:
             f"{table.path.name} has the columns {quoted(table.header, 12)}. Export the final report again with "
             "SNP Name, Sample ID, and both alleles, as Allele1 - Top and Allele2 - Top."
         )
-    require_distinct(table.header[1:], table.path)
-    return read_cells(table, {"name": 0}, range(1, len(table.header)), {"iid": table.header[1:]}, letters), ""
+    columns = columns_of_calls(table, [0])
+    samples = [table.header[k] for k in columns]
+    require_distinct(samples, table.path)
+    return read_cells(table, {"name": 0}, columns, {"iid": samples}, letters), ""
 
 
 def _require_stated_size(table: CallTable, cells: Cells, calls: int, absent: int) -> None:

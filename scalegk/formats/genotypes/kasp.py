@@ -4,6 +4,7 @@ A call is such as A:G, in which "-" is a deletion. Wells without DNA are left ou
 """
 
 import re
+from itertools import compress, count
 
 import numpy as np
 import xarray as xr
@@ -25,14 +26,15 @@ _LONG_COLUMNS = {"snpid", "subjectid", "call"}
 
 def is_kasp(table: CallTable, options: ReadOptions) -> bool:
     """Say whether the header is that of a grid, or of the report's section Data."""
-    return bool(KASP_CORNER.fullmatch(table.header[0])) or _LONG_COLUMNS.issubset(map(bare_name, table.header[:30]))
+    return _grid_corner(table) is not None or _LONG_COLUMNS.issubset(map(bare_name, table.header[:30]))
 
 
 def read_kasp(table: CallTable, options: ReadOptions) -> xr.Dataset:
     """Stream either form. The report's section SNPs names the alleles that no sample has."""
     letters = Letters(options.missing)
-    if KASP_CORNER.fullmatch(table.header[0]):
-        cells = _read_grid(table, letters)
+    corner = _grid_corner(table)
+    if corner is not None:
+        cells = _read_grid(table, corner, letters)
     else:
         columns = long_columns(table)
         if columns is None:
@@ -43,9 +45,14 @@ def read_kasp(table: CallTable, options: ReadOptions) -> xr.Dataset:
     return letter_dataset(cells, letters, [assays.get(name, ()) for name in cells.rows["name"]], options.ploidy)
 
 
-def _read_grid(table: CallTable, letters: Letters) -> Cells:
+def _grid_corner(table: CallTable) -> int | None:
+    """Return the column that names the samples, if the table is a grid."""
+    return next(compress(count(), map(KASP_CORNER.fullmatch, table.header)), None)
+
+
+def _read_grid(table: CallTable, corner: int, letters: Letters) -> Cells:
     """Read a row for each well, and a column for each assay."""
-    columns = columns_of_calls(table, [0])
+    columns = columns_of_calls(table, [corner])
     names = [table.header[k] for k in columns]
     require_distinct(names, table.path)
     samples = Numbering(has_controls=True)
@@ -57,7 +64,7 @@ def _read_grid(table: CallTable, letters: Letters) -> Cells:
 
     with table.reading() as blocks:
         for block in blocks:
-            numbers = samples.of_column(table, block, 0)
+            numbers = samples.of_column(table, block, corner)
             if numbers.max() >= 0:
                 add(block.of_chosen_rows(numbers >= 0), numbers[numbers >= 0])
     samples.log_controls(table)

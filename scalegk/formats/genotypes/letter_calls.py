@@ -1,13 +1,13 @@
 """From the spellings of calls in letters to each marker's alleles, and to indexes into those.
 
-A marker's alleles are those that the file lists, and then any others that are called, in the order of the alphabet. So
-they never depend on frequencies. An allele that is neither listed nor called has no name, and matching by name takes
-it for whichever allele the other file has left over.
+A marker's alleles are those that the file lists, and then any others that are called, in the order of the alphabet.
+Only where more than two are called, and none is listed, does the commonest come first. An allele that is neither listed
+nor called has no name, and matching by name takes it for whichever allele the other file has left over.
 """
 
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -101,6 +101,7 @@ def letter_dataset(
         lengths.update({len(call): count for call in marker.calls.values() if call and len(call) > 1})
     ploidy = lengths.most_common(1)[0][0] if lengths else ploidy or 2
     _refuse_faults(cells, letters, markers, kind_of_marker, ploidy)
+    _put_commonest_first(codes, markers, kind_of_marker)
 
     calls = chunkwise.allele_indexes(codes, kind_of_marker, _Indexer(markers, ploidy), ploidy)
     alleles = layout.padded_alleles([marker.alleles for marker in markers])[kind_of_marker]
@@ -169,6 +170,12 @@ class _Marker:
             indexes[k] = (0, 1) if len(alleles) <= 2 else None
         return cls(listed, alleles, indexes)
 
+    def starting_with(self, first: int) -> "_Marker":
+        """Return the same calls, with the allele at this index before the others."""
+        order = sorted(range(len(self.alleles)), key=lambda index: index != first)
+        calls = {k: call and tuple(sorted(map(order.index, call))) for k, call in self.calls.items()}
+        return _Marker(self.listed, tuple(self.alleles[index] for index in order), calls)
+
 
 @lru_cache(2**12)
 def _call(spelling: str, listed: Alleles) -> Alleles | None:
@@ -197,6 +204,32 @@ def _call(spelling: str, listed: Alleles) -> Alleles | None:
     else:
         pattern = _ANY_ALLELE
     return alleles if all(allele in kasp_alleles or pattern.fullmatch(allele) for allele in alleles) else None
+
+
+def _put_commonest_first(codes: Any, markers: list[_Marker], kind_of_marker: Array) -> None:
+    """Give new kinds to the markers that have more than two alleles, and list none.
+
+    A dosage counts all alleles but the first. If that were a stray one, the marker would tell nobody else apart.
+    """
+    is_open = np.array([not marker.listed and len(marker.alleles) > 2 for marker in markers])[kind_of_marker]
+    if not is_open.any():
+        return
+    counts: dict[int, Counter[int]] = defaultdict(Counter)
+
+    def note(rows: slice, _samples: slice, chunk: Array) -> None:
+        for row in np.flatnonzero(is_open[rows]).tolist():
+            calls = markers[kind_of_marker[rows.start + row]].calls
+            times = np.bincount(chunk[row], minlength=max(calls) + 1)
+            for k, call in calls.items():
+                for index in call or ():
+                    counts[rows.start + row][index] += int(times[k])
+
+    chunkwise.visit_chunks(codes, note)
+    kinds: dict[tuple[int, int], int] = {}
+    for row, of_alleles in counts.items():
+        key = int(kind_of_marker[row]), max(sorted(of_alleles), key=of_alleles.__getitem__)
+        kind_of_marker[row] = kinds.setdefault(key, len(markers) + len(kinds))
+    markers += [markers[kind].starting_with(first) for kind, first in kinds]
 
 
 def _refuse_faults(cells: Cells, letters: Letters, markers: list[_Marker], kind_of_marker: Array, ploidy: int) -> None:

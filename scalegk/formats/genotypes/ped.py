@@ -1,5 +1,6 @@
 """PLINK's text files: .ped with its .map, and .tped with its .tfam. An allele 0 is missing."""
 
+import re
 from pathlib import Path
 
 import xarray as xr
@@ -44,8 +45,17 @@ def read_ped(path: Path, options: ReadOptions) -> xr.Dataset:
         width = len(table.header)
         roles = {role: k for k, role in enumerate(roles_by_width[width])}
         cells = read_cells(table, roles, range(len(roles), width), labels, letters)
+    _keep_deletions(letters)
     listed = CHIP if coded_alleles(letters) == CHIP else ()
     return letter_dataset(cells, letters, [listed] * len(cells.markers["name"]), options.ploidy)
+
+
+def _keep_deletions(letters: Letters) -> None:
+    """Let "-" be an allele, as it is to PLINK, if any call has it beside bases. Otherwise "- -" is a missing call."""
+    if any(re.fullmatch("-/[ACGT]+", spelling) for spelling in letters.spellings):
+        letters.spellings = {
+            spelling.replace("/", ":") if "-" in spelling else spelling: k for spelling, k in letters.spellings.items()
+        }
 
 
 FORMAT = FileFormat(name="PLINK text", endings=(".ped", ".ped.gz", ".tped", ".tped.gz"), read=read_ped)

@@ -23,7 +23,7 @@ _NO_CALL = re.compile(
 _PART = r"(?:[ACGT]+|[ABCDGINTX?.0+-]{1,12}|[A-F]{2}|[EFHKMRSWY]|[0-9]{1,3}|INS|DEL)"
 _LETTERS = re.compile(rf"{_PART}(?:[/:]{_PART}){{0,11}}")
 _BETWEEN_ALLELES = re.compile(r"\s*[/|:\s]\s*")
-_SCORE = re.compile(r"(?<=[A-Z-])\|([\d.,]+|NAN)$")  # GenomeStudio's matrix may have AB|0.8312.
+_SCORE = re.compile(r"(?<=[A-Z-])\|([.,]?\d[\d.,]*|NAN)$")  # GenomeStudio's matrix may have AB|0.8312.
 _NAMES_AN_ALLELE = re.compile(r"[^-+?./:NX0]|0/0")
 _NUMBERED_ALLELES = ("11", "12", "21", "22")
 _STRING_OF_CALLS = re.compile(r"[01259]{3,}|(?:[012]\.\d+?){2,}")
@@ -180,7 +180,7 @@ class Letters(Spelling):
     has_gaps
         Whether "-" beside a separator is a deletion, and not a missing allele. Beside a colon it always is.
     aliases
-        The spellings that some whole numbers stand for.
+        The spellings that some whole numbers, or other codes, stand for.
 
     Attributes
     ----------
@@ -203,7 +203,7 @@ class Letters(Spelling):
     def _number(self, text: bytes) -> int:
         cell = text.decode().strip()
         parsed = number(cell)
-        meant = self._aliases.get(f"{parsed[0]:g}", cell) if parsed else cell
+        meant = self._aliases.get(f"{parsed[0]:g}" if parsed else cell, cell)
         spelling = "" if cell in self.missing else _plain_spelling(meant, self._has_gaps)
         if spelling is None:
             raise KeyError(text)

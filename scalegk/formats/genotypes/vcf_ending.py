@@ -27,10 +27,10 @@ def require_last_block(path: Path) -> None:
         )
 
 
-def require_whole_last_line(path: Path, line: bytes, record: int) -> None:
+def require_whole_last_line(path: Path, line: bytes, record: int, with_dosages: bool) -> None:
     """Check the last line of plain text, which has no line end, as editors and broken copies leave it.
 
-    Its last call must be plainly whole: "0" could be the start of "0/1", and a DS of "1" that of "1.9".
+    Its last call must be plainly whole: "0" could be the start of "0/1", and any DS in use of a longer one.
     """
     cells = line.split(b"\t")
     last_fields = b"".join(cells[8:9]).split(b":")
@@ -39,7 +39,7 @@ def require_whole_last_line(path: Path, line: bytes, record: int) -> None:
     parts = separators.split(last)
     complete = len(parts) > 1 and all(parts) and len(parts) >= len(separators.split(neighbour))
     has_all_fields = last.count(b":") + 1 == len(last_fields)
-    if not complete or not has_all_fields or last_fields[-1] == b"DS":
+    if not complete or not has_all_fields or (with_dosages and last_fields[-1] == b"DS"):
         raise InputError(
             f"{path.name} seems cut short at its record {record:,}, which has no line end. Copy or write it again. "
             "If it is whole, add a line end."

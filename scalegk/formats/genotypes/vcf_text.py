@@ -41,6 +41,7 @@ _THREAD_SHARE = 64  # A thread is started only for each so many blocks, or lines
 _LONGEST_FIELD = 2048
 _WORD = 8
 _MASK_OF_LENGTH = np.array([256**length - 1 for length in range(_WORD + 1)], "<u8")
+_ROUND_POSITION = re.compile(r"\d(\.\d+)?e\+0\d")  # R writes 100000 as 1e+05.
 _GENOTYPE = re.compile(rb"[/|]?(\d{1,3}|\.)([/|](\d{1,3}|\.))*")
 
 
@@ -71,7 +72,7 @@ def _parsed_blocks(
             count += text.count(b"\n")
             unended = text[text.rfind(b"\n") + 1 :]
             if unended.strip() and not unended.endswith(b"\r") and not stream.is_gzipped:
-                vcf_ending.require_whole_last_line(stream.path, unended, count + 1)
+                vcf_ending.require_whole_last_line(stream.path, unended, count + 1, with_dosages)
             if not text.isspace():
                 parsing.append(pool.submit(_parse, text, samples, with_dosages, stream.path, first_record))
             if len(parsing) > threads:
@@ -129,7 +130,9 @@ class _Block:
             except ValueError:
                 raise _RecordError(row, "its first columns are not UTF-8 text") from None
             if not position.removeprefix("-").isdecimal() or len(position) > 18:
-                raise _RecordError(row, f"its POS is {position[:20]!r}, which is no whole number")
+                if not _ROUND_POSITION.fullmatch(position) or not float(position).is_integer():
+                    raise _RecordError(row, f"its POS is {position[:20]!r}, which is no whole number")
+                position = f"{float(position):.0f}"
             alleles = [reference] if others == "." else [reference, *others.split(",")]
             variants.append(Variant(contig, int(position), "" if name == "." else name, alleles))
         return variants

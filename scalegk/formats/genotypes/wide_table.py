@@ -27,7 +27,7 @@ _LIKE_A_MARKER = re.compile(r"(rs|snp|marker|ax-|bovinehd|ars-|hapmap|wpt\.)[\w.
 _ENDINGS_OF_PAIRS = [
     ("", ""),
     ("", ".1"),
-    *((f"{mark}{a}", f"{mark}{b}") for mark in "_.-" for a, b in ("12", "ab", "AB")),
+    *((f"{mark}{a}", f"{mark}{b}") for mark in "_.- " for a, b in ("12", "ab", "AB")),
 ]
 _MOST_PROBED = 500  # columns
 

@@ -131,7 +131,7 @@ def test_hapmap(letters, tmp_path):
     path = write_hapmap(tmp_path / "x.hmp.txt", X, builders.ids(12), builders.ids(8, "m"), ["TC"] * 8, letters)
     assert_array_equal(dosages(sk.open_genotypes(path)), X)
     path.write_text("rs#,alleles,chrom,pos,a,b,c,d\nm,NA,1,1,G/A,AN,--,tt\nindel,+/-,1,2,+,-,0,N\n")
-    assert_array_equal(dosages(sk.open_genotypes(path)).T, [[1, np.nan, np.nan, 2], [0, 2, 1, np.nan]])
+    assert_array_equal(dosages(sk.open_genotypes(path)).T, [[2, np.nan, np.nan, 0], [0, 2, 1, np.nan]])
     path.write_text("rs#,alleles,chrom,pos,a,b\nm,A/G,1,1,AG,2\n")
     with pytest.raises(sk.InputError, match="row 2, column 'b': '2' is no call"):
         sk.open_genotypes(path)
