@@ -85,7 +85,8 @@ def predict(
         run.show_plan(out, read_arguments())
         return
     with run.results(out, outputs.PREDICTION_FILES, input_paths) as folder:
-        scores = sk.predict(**read_arguments(), runtime=run.runtime_in(folder))
+        # The training calls may be read again, and their temporary files must not move into place with the results.
+        scores = sk.predict(**read_arguments(), runtime=run.runtime_in(folder.parent))
         outputs.write_sample_tables(scores, folder)
         outputs.write_account(scores, folder)
     summaries.show_predictions(scores, run.terminal)

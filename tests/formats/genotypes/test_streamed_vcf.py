@@ -6,6 +6,7 @@ import threading
 import tracemalloc
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import cyvcf2
 import numpy as np
@@ -165,6 +166,7 @@ def test_calls_beyond_the_budget_serve_as_any_others(tmp_path, monkeypatch, sche
 def test_a_model_finds_the_file_again_and_nothing_temporary_is_left(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("scalegk.formats.genotypes.call_writer.memory_budget", lambda: 20_000)
+    monkeypatch.setattr("scalegk.formats.spill.weakref", Mock())  # as if no garbage were collected before the end
     write_vcf(Path("x.vcf"), X[:, :400])
     builders.write_table(tmp_path / "y.csv", builders.ids(60), {"y": np.sin(np.arange(60))})
     builders.write_bed(
