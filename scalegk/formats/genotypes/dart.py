@@ -30,7 +30,6 @@ _METRIC_COLUMN = re.compile(
     r"|ratioavgcount\w*|repavg|aln(cnt|evalue)_.*|qpmr"
 )
 _SHARED_COLUMN = re.compile(r"snp|snpposition|callrate|pic|reproducibility|\w*readdepth|chrom(pos\w*)?_.*|strand_.*")
-_ID_COLUMNS = {"alleleid", "cloneid"}
 _DOSE_COLUMNS = {"markerid", "avgcountref", "avgcountsnp", "chrom", "chrompos"}
 _ROLES = {
     "name": "alleleid|marker(name|id)",
@@ -43,6 +42,7 @@ _ROLES = {
 _FEWEST_SAMPLES = 20  # whose frequencies say anything
 _CODES = {(value, mark) for value in (0, 1, 2) for mark in ("", ".", ",")}  # as `number` gives them
 _ALLELE_ID = re.compile(r"\d+[|.]F[|.]0[-.].*")  # R puts dots for the other signs in the name of a column
+_CLONE_ID = re.compile(r"\d{6}")  # its start
 _REFERENCE_ID = re.compile(r"\d+\|F\|0-(-.*)?")
 _CHANGE = re.compile(r":([ACGT])>([ACGT])$")
 
@@ -75,7 +75,7 @@ def label_columns(header: Sequence[str], top: Sequence[Row]) -> dict[str, int]:
     hold calls.
     """
     names = [re.sub(r"[ .]", "", name.casefold()) for name in header]
-    if _ID_COLUMNS.isdisjoint((names[0], names[-1])) and not any(map(_METRIC_COLUMN.fullmatch, names)):
+    if not any(_holds_its_ids(names, top, k) for k in (0, -1)) and not any(map(_METRIC_COLUMN.fullmatch, names)):
         return {}
     roles: dict[str, int] = {}
     for k, name in enumerate(names):
@@ -92,6 +92,13 @@ def label_columns(header: Sequence[str], top: Sequence[Row]) -> dict[str, int]:
         if 2 * calls < len(top):
             roles[f"other {k}"] = k
     return {"name": roles.get("clone", 0)} | roles
+
+
+def _holds_its_ids(names: Sequence[str], top: Sequence[Row], column: int) -> bool:
+    """Say whether a column names DArT's markers. To a breeder of trees or potatoes, a CloneID is a sample's."""
+    if names[column] != _ROLES["clone"]:
+        return names[column] == "alleleid"
+    return any(map(_SHARED_COLUMN.fullmatch, names)) or all(_CLONE_ID.match(cells[column].strip()) for _, cells in top)
 
 
 def _is_call(cell: str) -> bool:

@@ -146,6 +146,11 @@ def test_darts_stars_with_reversed_columns_and_with_long_rows(tmp_path, monkeypa
     assert_array_equal(dosages(opened(tmp_path, text)), X)
 
 
+def test_a_column_of_clones_names_darts_markers_or_a_breeders_samples(tmp_path):
+    assert_array_equal(dosages(opened(tmp_path, "CloneID,m1,m2\nP1,0,1\nP2,2,1\n")), [[0, 1], [2, 1]])
+    assert_array_equal(dosages(opened(tmp_path, "CloneID,a,b\n4158886,0,1\n4126851,1,-\n")), [[0, 2], [2, NAN]])
+
+
 def test_hybrids_cut_from_a_report_of_inbred_lines_keep_darts_codes(tmp_path):
     x = RANDOM.binomial(2, RANDOM.uniform(0.05, 0.4, 200), (12, 200))
     assert_array_equal(dosages(opened(tmp_path, report(DART_CODES[x], AlleleID=ALLELE_IDS, FreqHets=0.01))), x)
