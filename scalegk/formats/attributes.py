@@ -4,6 +4,7 @@
 LOCATION = "scalegk_location"
 CODING = "scalegk_coding"
 CODING_GUESSED = "scalegk_coding_guessed"
+ALLELES_SORTED = "scalegk_alleles_sorted"  # The file listed no alleles, so the alphabet chose the one that is counted.
 ROWS = "scalegk_rows"
 ROWS_GUESSED = "scalegk_rows_guessed"
 OPENED = "scalegk_opened"  # the parameters that open it again

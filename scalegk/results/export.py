@@ -56,7 +56,11 @@ def _export_dataset(model: SavedModel, mac: int) -> xr.Dataset:
         raise InputError(f"A kernel of the model has no marker with {mac} copies of its minor allele. Lower --mac.")
     terms = stored_terms(kernels.values())
     # How the training genotypes were coded decides how a table or a VCF of candidates is read.
-    reading = {"coding": model.training["coding"], "opened": {"dosages": bool(model.training["opened"].get("dosages"))}}
+    reading = {
+        "coding": model.training["coding"],
+        "alleles_sorted": bool(model.training.get("alleles_sorted")),
+        "opened": {"dosages": bool(model.training["opened"].get("dosages"))},
+    }
     attributes = format_attributes("export") | {PLOIDY: model.markers.ploidy, "terms": terms, "training": reading}
     coordinates = {"traits": model.traits, "components": [term["name"] for term in terms]}
     return xr.Dataset(described(**_export_arrays(model, chosen, exported)), coordinates, attributes)

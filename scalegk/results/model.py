@@ -9,7 +9,7 @@ import xarray as xr
 from scalegk.analysis.analysis import Analysis
 from scalegk.dataset.genotypes import location_of
 from scalegk.formats import layout
-from scalegk.formats.attributes import CODING, MISSING_CALLS, OPENED, PLOIDY, ROWS
+from scalegk.formats.attributes import ALLELES_SORTED, CODING, MISSING_CALLS, OPENED, PLOIDY, ROWS
 from scalegk.genotypes.markers import Coding
 from scalegk.genotypes.views import Codes
 from scalegk.inference.model.records import Records
@@ -108,6 +108,7 @@ def _training_notes(analysis: Analysis) -> dict[str, Any]:
         "samples": len(analysis.training.source.samples),
         "opened": ds.attrs.get(OPENED, {}) | {"rows": ds.attrs.get(ROWS)},
         "coding": ds.attrs.get(CODING),
+        "alleles_sorted": bool(ds.attrs.get(ALLELES_SORTED)),
         "missing_calls": ds.attrs.get(MISSING_CALLS, []),
     }
 

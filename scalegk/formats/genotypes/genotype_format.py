@@ -22,10 +22,9 @@ class ReadOptions:
     dosages: bool | None
 
     @property
-    def table_options(self) -> set[str]:
-        """The names of those among ``coding``, ``missing`` and ``rows`` that were given."""
-        values = {"coding": self.coding, "missing": self.missing.given, "rows": self.rows}
-        return {name for name, value in values.items() if value}
+    def are_for_tables(self) -> bool:
+        """Whether any of ``coding``, ``missing`` and ``rows`` was given."""
+        return bool(self.coding or self.missing.given or self.rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +45,6 @@ class FileFormat:
         Writes a Dataset to a path, if the format can be written.
     companions
         The endings of the files that stand beside it under the same stem.
-    table_options
-        Those of ``coding``, ``missing`` and ``rows`` that it takes. The others are refused.
     is_folder
         Whether a folder with an unknown ending is taken to be in this format.
     file_for_workers
@@ -63,7 +60,6 @@ class FileFormat:
     read_url: Callable[[str, ReadOptions], xr.Dataset] | None = None
     write: Callable[[xr.Dataset, Path], None] | None = None
     companions: tuple[str, ...] = ()
-    table_options: frozenset[str] = frozenset()
     is_folder: bool = False
     file_for_workers: Callable[[Place], Place] | None = None
     workers_write: bool = False

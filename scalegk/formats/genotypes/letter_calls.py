@@ -19,6 +19,7 @@ import xarray as xr
 
 from scalegk.errors import InputError, quoted
 from scalegk.formats import layout
+from scalegk.formats.attributes import ALLELES_SORTED
 from scalegk.formats.genotypes import chunkwise
 from scalegk.formats.genotypes.call_datasets import dataset_of
 from scalegk.formats.genotypes.cells import Cells
@@ -111,7 +112,8 @@ def letter_dataset(
         if len(named) == 2:
             alleles[k, :2] = named
     log.info("%s: the calls name their alleles, and have ploidy %d.", cells.path.name, ploidy)
-    return dataset_of(cells, calls, alleles)
+    ds = dataset_of(cells, calls, alleles)
+    return ds if any(marker.listed for marker in markers) else ds.assign_attrs({ALLELES_SORTED: 1})
 
 
 def _spellings_at_markers(codes: Any, spellings: int) -> list[int]:

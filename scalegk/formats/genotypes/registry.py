@@ -54,10 +54,9 @@ def read_file(path: PathLike, options: ReadOptions) -> xr.Dataset:
             ds = _table_format(table, options).read(table, options)
         return ds.assign_attrs({MISSING_CALLS: options.missing.given})
 
-    file_format = _file_format(path.name, path.is_dir())
-    accepted = file_format.table_options if file_format else frozenset()
-    if options.table_options - accepted:
+    if options.are_for_tables:
         raise InputError(f"A coding, rows and missing-call codes apply to dosage tables, and {path.name} is none.")
+    file_format = _file_format(path.name, path.is_dir())
     if file_format is None:
         raise InputError(
             f"Cannot tell the format of {path.name} from its ending. scalegk reads "

@@ -219,7 +219,7 @@ class Letters(Spelling):
         return numbers.astype(np.min_scalar_type(len(self.spellings)))
 
     def fault(self, cell: str) -> str:
-        remedy = "Correct it, or name it as a code for a missing call (--missing-call)"
+        remedy = "Correct it or, unless the file is PLINK's, name it as a code for a missing call (--missing-call)"
         return f"{cell!r} is no call such as A, R, AG or A/G. {remedy}."
 
     def comparable(self, values: Array) -> Array:

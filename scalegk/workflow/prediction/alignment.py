@@ -12,6 +12,7 @@ from scalegk.dataset.account import report_dropped
 from scalegk.dataset.genotypes import source_of
 from scalegk.errors import InputError, quoted
 from scalegk.formats import layout
+from scalegk.formats.attributes import ALLELES_SORTED
 from scalegk.formats.genotypes import dosage
 from scalegk.genotypes import matching
 from scalegk.genotypes.cohort import Cohort
@@ -40,6 +41,8 @@ class AlignedGenotypes:
         For each of those markers, how it matched, as a phrase of `scalegk.genotypes.matching`.
     others
         The labels of the variants in the genotypes that are not chosen.
+    alleles_sorted
+        Whether the alphabet, and not their file, gave the order of each variant's alleles.
     """
 
     source: Source
@@ -47,6 +50,7 @@ class AlignedGenotypes:
     chosen: Indexes
     outcome: Texts
     others: Sequence[str] = ()
+    alleles_sorted: bool = False
 
     @classmethod
     def without_calls(cls, samples: Texts) -> "AlignedGenotypes":
@@ -88,7 +92,8 @@ def align(ds: xr.Dataset, model: SavedModel) -> AlignedGenotypes:
         source = source_of(ds.isel(variants=needed))
         counted = counted[needed]
         chosen = np.where(chosen < 0, -1, np.searchsorted(needed, chosen))
-    return AlignedGenotypes(source, counted, chosen, match.outcome[model.varies], others)
+    alleles_sorted = bool(ds.attrs.get(ALLELES_SORTED))
+    return AlignedGenotypes(source, counted, chosen, match.outcome[model.varies], others, alleles_sorted)
 
 
 def align_candidates(ds: xr.Dataset, model: SavedModel, min_overlap: float) -> AlignedGenotypes:

@@ -31,9 +31,18 @@ def check_unnamed_alleles(aligned: AlignedGenotypes, tally: MarkerSums, samples:
 
     `tally` has the sums of the calls of so many `samples`, which are the candidates.
     """
-    unnamed = np.isin(aligned.outcome, matching.UNVERIFIED)
+    is_called = tally.called > 0
+    unnamed = np.isin(aligned.outcome, matching.UNVERIFIED) & is_called
     if not unnamed.any():
         return
+    is_mostly_unnamed = np.mean(aligned.outcome[is_called] == matching.UNNAMED) > 0.5
+    if is_mostly_unnamed and (aligned.alleles_sorted or model.training.get("alleles_sorted")):
+        raise InputError(
+            "Of the candidates and the training genotypes, one file has calls in letters, and the other has dosages "
+            "that do not say which allele they count. Give the dosages the columns ref and alt, or code both alike. "
+            "If the dosages count the allele that is later in the alphabet, and every marker varies among the "
+            "letters, give --trust-alleles."
+        )
     log.warning(
         "At %d markers, names cannot show that the candidates count the same allele as the training genotypes. "
         "Files that each count their own minor allele do not, and would give wrong predictions.",

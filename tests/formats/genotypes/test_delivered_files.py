@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import scalegk as sk
 from scalegk.formats import layout
@@ -173,3 +173,21 @@ def test_a_vcf_from_r_and_one_without_its_last_line_end(tmp_path):
     assert_array_equal(dosages(ds), [[0], [1]])
     with pytest.raises(sk.InputError, match="no line end"):
         sk.open_genotypes(tmp_path / "x.vcf", dosages=True)
+
+
+def test_letters_and_unnamed_dosages_do_not_score_each_other(tmp_path):
+    markers = [f"snp{k}" for k in range(200)]
+    calls = pd.DataFrame(X, pd.Index([f"S{k}" for k in range(30)], name="id"), markers)
+    tables = {"dosages": calls, "letters": calls.map(lambda dosage: ["AA", "AG", "GG"][dosage])}
+    records = pd.DataFrame({"id": calls.index, "y": X[:, :10].sum(axis=1) + np.arange(30) % 3})
+    for name, table in tables.items():
+        table.to_csv(tmp_path / f"{name}.csv")
+        table[:1].to_csv(tmp_path / f"one_in_{name}.csv")
+    for trained, scored in (("dosages", "letters"), ("letters", "dosages")):
+        model = sk.fit(sk.add_phenotypes(sk.open_genotypes(tmp_path / f"{trained}.csv"), records), traits="y")
+        sk.write_genotypes(sk.open_genotypes(tmp_path / f"one_in_{scored}.csv"), tmp_path / f"{scored}.vcz")
+        for saved in (model, sk.export(model)):
+            with pytest.raises(sk.InputError, match="one file has calls in letters"):
+                sk.predict(sk.open_genotypes(tmp_path / f"{scored}.vcz"), model=saved)
+        trusted = sk.predict(sk.open_genotypes(tmp_path / f"{scored}.csv"), model=model, trust_alleles=True)
+        assert_allclose(trusted["genetic_value"], model["genetic_value"], atol=1e-8)
