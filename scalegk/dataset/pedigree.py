@@ -18,7 +18,7 @@ from scalegk.formats.genotypes import dosage
 from scalegk.formats.tables.frames import TableSource
 from scalegk.formats.tables.parent_codes import require_real_parents, spell_unknown, without_codes
 from scalegk.formats.tables.pedigree import read_pedigree
-from scalegk.formats.tables.text import near_misses
+from scalegk.formats.tables.text import near_misses, require_same_letters
 from scalegk.pedigree.table import PedigreeTable, inverse_order
 from scalegk.typedefs import Flags, Texts
 
@@ -110,6 +110,8 @@ def completed(table: PedigreeTable, ids: Texts) -> PedigreeTable:
         )
     places = table.places(ids)
     lacking = ids[places < 0]
+    if len(lacking):
+        require_same_letters(table.names, ids, "the pedigree")
     if len(lacking) == len(ids):
         first = table.names[table.individuals[0]]
         raise InputError(

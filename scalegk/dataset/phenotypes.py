@@ -29,7 +29,7 @@ from scalegk.formats.attributes import (
 from scalegk.formats.genotypes import dosage
 from scalegk.formats.tables.frames import TableSource
 from scalegk.formats.tables.phenotypes import PLINK_ENDINGS, Column, Phenotypes, read_crosses, read_phenotypes
-from scalegk.formats.tables.text import MissingCodes, near_misses
+from scalegk.formats.tables.text import MissingCodes, near_misses, require_same_letters
 from scalegk.runtime.lookup import places_among
 from scalegk.typedefs import Array, Flags, Indexes, Texts
 
@@ -303,6 +303,7 @@ def _match_rows(ds: xr.Dataset, population: _Population, table: Phenotypes, path
     """Return the key by which each row is matched, and the place of its individual in the population or −1."""
     keys, index = _keys_and_index(ds, population, table, path)
     owners = places_among(index.to_numpy(), keys)
+    require_same_letters(keys, index[: population.samples], path.name)
     matched = owners[owners >= 0]
     if not len(matched):
         unmatched = list(dict.fromkeys(keys))

@@ -14,7 +14,7 @@ from scalegk.formats.attributes import INDIVIDUAL_ID, RECORD_ID
 from scalegk.formats.genotypes import dosage
 from scalegk.formats.tables.frames import TableLike, is_table_like, table_source
 from scalegk.formats.tables.lists import read_list, read_samples
-from scalegk.formats.tables.text import near_misses
+from scalegk.formats.tables.text import near_misses, require_same_letters
 from scalegk.genotypes.variants import Variants
 from scalegk.typedefs import Flags, Texts
 
@@ -34,7 +34,7 @@ def select_samples(ds: xr.Dataset, given: Ids, option: str) -> xr.Dataset:
     if is_table_like(given):
         listed = read_samples(table_source(given), {*layout.sample_ids(ds), *others})
     else:
-        listed = list(map(str, cast(Iterable[str], given)))
+        listed = layout.listed_texts(cast(Iterable[str], given))
     ds = dosage.oriented(ds, samples=listed)
     ids = np.array(list(dict.fromkeys(chain(layout.sample_ids(ds), others))), object)
     is_listed = _flag_listed(ids, listed, option)
@@ -50,7 +50,7 @@ def select_variants(ds: xr.Dataset, given: Ids, option: str) -> xr.Dataset:
     if is_table_like(given):
         listed = read_list(table_source(given), set(_variant_labels(ds)))
     else:
-        listed = list(map(str, cast(Iterable[str], given)))
+        listed = layout.listed_texts(cast(Iterable[str], given))
     ds = dosage.oriented(ds, markers=listed)
     labels = _variant_labels(ds)
     is_listed = _flag_listed(labels, listed, option)
@@ -70,6 +70,7 @@ def _flag_listed(labels: Texts, listed: list[str], option: str) -> Flags:
     flags = np.array([label in wanted for label in labels], bool)
     present = set(labels)
     unknown = [name for name in wanted if name not in present]
+    require_same_letters(wanted, present, f"the list for {option}")
     if not wanted and option in ("keep", "extract"):
         raise InputError(f"The list for {option} has no ids, and so would leave nothing.")
     if unknown and not flags.any():

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from scalegk.dataset.account import report_dropped
@@ -40,6 +41,8 @@ class Sets:
     @classmethod
     def of(cls, ds: xr.Dataset, variants: Variants, given: SetsLike) -> "Sets":
         """Find the `given` sets among the `variants` of `ds`."""
+        if isinstance(given, pd.DataFrame) and given.index.name is None and given.index.dtype.kind in "iu":
+            given = given.reset_index(drop=True)  # These are the row numbers that a choice of rows has left.
         if given is None:
             places = _in_windows(ds, variants)
         elif isinstance(given, Mapping):
@@ -90,7 +93,7 @@ def _variant_finder(variants: Variants) -> Callable[[str], list[int]]:
 def _distinct_labels(labels: Iterable[str]) -> list[str]:
     if isinstance(labels, str):
         labels = [labels]
-    return list(dict.fromkeys(map(str, labels)))
+    return list(dict.fromkeys(layout.listed_texts(labels)))
 
 
 def _in_regions(ds: xr.Dataset, regions_of_set: Mapping[str, list[Region]]) -> dict[str, Indexes]:

@@ -79,6 +79,12 @@ def texts(values: Any) -> Texts:
     return np.fromiter(labels, object, len(labels)).reshape(array.shape)
 
 
+def listed_texts(values: Iterable[Any]) -> list[str]:
+    """Return the labels in any collection as `texts` does. The items of a DataArray would each be a DataArray."""
+    labels: list[str] = texts(values if hasattr(values, "__array__") else list(values)).ravel().tolist()
+    return labels
+
+
 def _text(value: object) -> str:
     if isinstance(value, str):
         return tidy(value)
@@ -179,12 +185,16 @@ def haploid_calls(ds: xr.Dataset) -> Any:
     return None
 
 
+def variant_names(ds: xr.Dataset) -> Texts:
+    """Return each variant's name, or "" if it has none."""
+    names = texts(ds["variant_id"]) if "variant_id" in ds else np.full(ds.sizes["variants"], "", object)
+    names[names == "."] = ""
+    return names
+
+
 def variant_labels(ds: xr.Dataset) -> tuple[Texts, Texts, Texts]:
     """Return each variant's name, ``contig:position`` and alleles, with "" for all that is unknown."""
     count = ds.sizes["variants"]
-    names = texts(ds["variant_id"]) if "variant_id" in ds else np.full(count, "", object)
-    names[names == "."] = ""
-
     loci = np.full(count, "", object)
     if "variant_contig" in ds and "variant_position" in ds:
         positions = ds["variant_position"].values.tolist()
@@ -197,7 +207,7 @@ def variant_labels(ds: xr.Dataset) -> tuple[Texts, Texts, Texts]:
     else:
         alleles = np.full((count, ds.sizes.get("alleles", 2)), "", object)
     lacking_columns = max(2 - alleles.shape[1], 0)
-    return names, loci, np.pad(alleles, ((0, 0), (0, lacking_columns)), constant_values="")
+    return variant_names(ds), loci, np.pad(alleles, ((0, 0), (0, lacking_columns)), constant_values="")
 
 
 def _plain_allele(allele: str) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from scalegk.errors import InputError
 from scalegk.formats.kernels.matrices import open_matrix
 from scalegk.formats.tables.frames import Frame, TableLike
+from scalegk.formats.tables.text import require_same_letters
 from scalegk.genotypes.markers import Markers
 from scalegk.kernels.base import Kernel
 from scalegk.kernels.functions import kernel_function
@@ -152,6 +153,7 @@ class Imported(Kernel):
         matrix_file = open_matrix(location)
         wanted = set(map(str, ids))
         file_ids = max(matrix_file.names, key=lambda names: len(wanted.intersection(names)))
+        require_same_letters(file_ids, wanted, redact(str(location)))
         if wanted.isdisjoint(file_ids):
             raise InputError(
                 f"None of the {len(file_ids):,} ids of {redact(str(location))} is a sample's (kernel: {file_ids[0]!r}; "

@@ -92,6 +92,15 @@ def test_a_faulty_pair_is_named(row, cause, tmp_path):
         entries_of(path)
 
 
+@pytest.mark.parametrize("index", [True, False])
+def test_a_table_may_have_its_ids_last_and_remarks(index, tmp_path):
+    names = builders.ids(4)
+    table = pd.DataFrame(symmetric(4, 0), columns=names).assign(remarks=["", "twin", "", ""], id=names)
+    table.to_csv(tmp_path / "k.csv", index=index)
+    for source in (table, tmp_path / "k.csv"):
+        assert_allclose(sk.open_kernel(source)["kernel"].sel(samples_0=names, samples_1=names), symmetric(4, 0))
+
+
 def test_text_beyond_the_budget_is_refused_unread(tmp_path):
     path = write(tmp_path, "triangle.rel", np.eye(2))
     (tmp_path / "triangle.rel.id").write_bytes(lines([k] for k in range(10_000)))

@@ -2,7 +2,9 @@
 
 import re
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -12,12 +14,13 @@ from scalegk.formats.kernels.text_grm import numbers_in
 from scalegk.formats.stamps import StampedFile
 from scalegk.formats.tables.frames import Frame, TableSource
 from scalegk.formats.tables.room import Room
-from scalegk.formats.tables.table import Table, open_table
+from scalegk.formats.tables.table import Table, blocks_of, names_row_numbers, open_table
 from scalegk.formats.tables.text import MISSING, names_ids, number, plain_cells
 from scalegk.typedefs import Floats, Texts
 
 MOST_ROWS = 15_000  # of a table, which is held in memory
 _COPIES = 4  # of the matrix, while it is put in order and checked
+_FIRST_ROWS = 16  # that show which column has the ids
 _UNNAMED = "\0"  # the name of each column in a table without a header
 
 
@@ -25,7 +28,10 @@ def read_labelled(path: TableSource) -> tuple[Texts, Floats]:
     """Return the ids and the entries. One triangle may be left blank."""
     watching = nullcontext() if isinstance(path, Frame) else StampedFile.of(path).unchanged()
     with watching, open_table(path, _header_of_bare_rows) as table:
-        names = table.header[1:]
+        first_rows = next(blocks_of(table.rows, _FIRST_ROWS), [])
+        table = replace(table, rows=chain(first_rows, table.rows))
+        id_column, columns = _find_columns(table.header, [cells for _, cells in first_rows])
+        names = [table.header[k] for k in columns]
         if len(names) > MOST_ROWS:
             raise InputError(
                 f"{path.name} has {len(names):,} columns, and a table of a kernel may have {MOST_ROWS:,}. "
@@ -33,7 +39,7 @@ def read_labelled(path: TableSource) -> tuple[Texts, Floats]:
             )
         room = Room(path.name, f"write it as {grm.ENDING}, which is read a tile at a time")
         room.take(8 * _COPIES * len(names) ** 2, f"a table of {len(names):,} samples")
-        ids, values = _numeric_frame(path) or _read_rows(table)
+        ids, values = _numeric_frame(path, id_column, columns) or _read_rows(table, id_column, columns)
     values = values[:, _order_of_columns(path, names, ids)]
     lower_triangle = np.tri(len(ids), k=-1, dtype=bool)
     for triangle in (lower_triangle, lower_triangle.T):
@@ -57,28 +63,43 @@ def _header_of_bare_rows(rows: list[list[str]]) -> list[str] | None:
     return ["", *[_UNNAMED] * len(cells)]
 
 
-def _numeric_frame(frame: TableSource) -> tuple[list[str], Floats] | None:
+def _find_columns(header: list[str], rows: list[list[str]]) -> tuple[int, list[int]]:
+    """Return the place of the ids, and those of the entries, from the first `rows`.
+
+    The ids are first, unless more cells of another column are names in the header. Row numbers may then be first.
+    A column with text and no number, such as one of remarks, holds no entries.
+    """
+    names = set(header)
+    columns = [{cells[k].strip() for cells in rows} - MISSING for k in range(len(header))]
+    best = max(range(len(header)), key=lambda k: len(names & columns[k]))
+    id_column = best if 2 * len(names & columns[best]) > len(rows) else 0
+    are_entries = [not cells or any(map(number, cells)) for cells in columns]
+    first = 1 if names_row_numbers(header[0]) else 0
+    return id_column, [k for k in range(first, len(header)) if k != id_column and are_entries[k]]
+
+
+def _numeric_frame(frame: TableSource, id_column: int, places: list[int]) -> tuple[list[str], Floats] | None:
     """Return the ids and the entries of a DataFrame, if it holds those as numbers."""
     if not isinstance(frame, Frame):
         return None
-    columns = [column for column in map(frame.numbers, range(1, len(frame.header))) if column is not None]
-    if not columns or len(columns) < len(frame.header) - 1:
+    columns = [column for column in map(frame.numbers, places) if column is not None]
+    if not columns or len(columns) < len(places):
         return None
-    return plain_cells(frame.cells(0)), np.column_stack(columns)
+    return plain_cells(frame.cells(id_column)), np.column_stack(columns)
 
 
-def _read_rows(table: Table) -> tuple[list[str], Floats]:
-    """Return the first cell of each row, and the numbers after it."""
+def _read_rows(table: Table, id_column: int, places: list[int]) -> tuple[list[str], Floats]:
+    """Return the id of each row, and its numbers at these `places`."""
 
     def place(line: int, k: int) -> str:
-        is_named = table.header[k + 1] != _UNNAMED
-        return table.place(line, k + 1) if is_named else f"{table.path.name}, row {line}, column {k + 2}"
+        is_named = table.header[places[k]] != _UNNAMED
+        return table.place(line, places[k]) if is_named else f"{table.path.name}, row {line}, column {places[k] + 1}"
 
     ids = []
     rows = []
     for line, cells in table.rows:
-        ids.append(cells[0])
-        rows.append(numbers_in(cells[1:], partial(place, line)))
+        ids.append(cells[id_column])
+        rows.append(numbers_in([cells[k] for k in places], partial(place, line)))
         if len(rows) > MOST_ROWS:
             raise InputError(f"{table.path.name} is not square: it has far more rows than columns.")
     if not rows:

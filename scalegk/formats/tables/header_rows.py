@@ -24,15 +24,15 @@ def count_rows_of_units(table: Table, lines: Sequence[int], first_cells: Sequenc
     """Return how many rows of units or descriptions come before the records.
 
     `first_cells` has each column's first cells, which are on these `lines`. Such a row has no number and no `known`
-    id, but words above numbers. Either its first cell is no id, or all those words are units.
+    id, but words above numbers. If no ids are known, its first cell must also be no id, or all those words units.
     """
     count = 0
     while count < min(_MOST_ROWS, len(lines) - 1):
         row = [cells[count] for cells in first_cells]
-        if any(map(number, row)) or not known.isdisjoint(row):
+        if any(map(number, row)) or not known.isdisjoint([*row, "_".join(row[:2])]):
             break
         words = [cells[count] for cells in first_cells if cells[count] not in MISSING and _ends_in_a_number(cells)]
-        if not words or not (_NO_ID.fullmatch(row[0]) or all(map(_UNIT.fullmatch, words))):
+        if not words or not (known or _NO_ID.fullmatch(row[0]) or all(map(_UNIT.fullmatch, words))):
             break
         log.info(
             "%s, row %d, describes the columns (%s), and is no record.", table.path.name, lines[count], quoted(words)

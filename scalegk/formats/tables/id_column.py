@@ -1,6 +1,5 @@
 """Which column of a table holds the ids. Numbers of plots, herds and rows match numeric ids by accident."""
 
-import re
 from collections.abc import Container, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
@@ -8,22 +7,9 @@ from itertools import islice
 from scalegk.errors import InputError, quoted
 from scalegk.formats.tables.column_cells import ColumnCells
 from scalegk.formats.tables.column_choice import are_labels
+from scalegk.formats.tables.id_names import is_like_ids, names_individuals, names_places
 from scalegk.formats.tables.table import Table, names_row_numbers
-from scalegk.formats.tables.text import names_ids
 
-_INDIVIDUALS = (
-    "sample|animal|anim|individual|indiv|ind|subject|patient|participant|cow|calf|pig|sow|ewe|lamb|bird|fish|mouse|"
-    "horse|tree|tag|eartag|line|genotype|geno|gen|accession|acc|variety|cultivar|germplasm|clone|hybrid|strain|"
-    "taxa|taxon|gid"
-)
-_PLACES = (
-    "plot|herd|flock|farm|pen|cage|tank|litter|row|col|column|range|pass|bed|pot|tray|plate|well|rep|replicate|"
-    "replication|block|trial|field|site|location|loc|env|environment|year|season|batch|group|hys|cg|parity|lactation|"
-    "sex|age|day|family|fam|fid|sire|dam|father|mother|parent|record|rec|obs|observation|unit|order|index|serial"
-)
-_NAMES_INDIVIDUALS = re.compile(rf"({_INDIVIDUALS})(db)?(id|no|nr|num|number|name|code)?")
-_NAMES_ENTRIES = re.compile(r"entry(id|no|nr|num|number|name|code)?|id(no|nr|num|number)?|name")
-_NAMES_PLACES = re.compile(rf"({_PLACES})+(db)?(id|no|nr|num|number|name|code)?\d*|no|nr|num|number|n")
 _FEWEST = 5  # ids that a column must match to be more than a small factor
 _MOST_CANDIDATES = 12  # for each of the reasons to suspect ids in a column
 
@@ -63,25 +49,6 @@ class _Column:
         counts_rows = _count_rows(name, cells)
         return cls(place, name, hash(tuple(cells)), counts_rows, len(set(matched)), len(matched) / len(cells), numeric)
 
-    @property
-    def letters(self) -> str:
-        """The name without case or punctuation, and with "ID animal" turned round."""
-        bare = re.sub(r"[\W_]", "", self.name.casefold())
-        return re.sub(r"^id(?!n)(.+)", r"\1id", bare)
-
-    @property
-    def names_individuals(self) -> bool:
-        return bool(_NAMES_INDIVIDUALS.fullmatch(self.letters))
-
-    @property
-    def named_like_ids(self) -> bool:
-        return self.names_individuals or names_ids(self.name) or bool(_NAMES_ENTRIES.fullmatch(self.letters))
-
-    @property
-    def named_like_places(self) -> bool:
-        """Whether the name is that of a plot, a herd, a year or the like."""
-        return bool(_NAMES_PLACES.fullmatch(self.letters))
-
 
 def _count_rows(name: str, cells: list[str]) -> bool:
     """Say whether the cells of a column only number the rows."""
@@ -106,7 +73,7 @@ def id_candidates(table: Table, first_cells: Sequence[list[str]], known: Set[str
     if iid is not None:
         return {iid}
     places = range(len(table.header))
-    named = (place for place in places if _Column(place, table.header[place]).named_like_ids)
+    named = (place for place in places if is_like_ids(table.header[place]))
     candidates = {*places[:2], *islice(named, _MOST_CANDIDATES)}
     if known:
         matches = [len(known & set(cells)) for cells in first_cells]
@@ -135,7 +102,7 @@ def guess_id_column(
     ]
     first = columns[0]
     matching = [column for column in columns if column.matches]
-    named = [column for column in matching if column.named_like_ids]
+    named = [column for column in matching if is_like_ids(column.name)]
     unnamed = [column for column in matching if _may_hold_ids(column, columns, of_records)]
     if named:
         return _choose_among_named(table, named, first, first_may_hold_ids=first in unnamed)
@@ -143,7 +110,7 @@ def guess_id_column(
         return _choose_among_unnamed(table, unnamed, columns, of_records)
     if first.matches:
         raise _doubt_error(table, first)
-    return next((column.place for column in columns if column.named_like_ids), 0)
+    return next((column.place for column in columns if is_like_ids(column.name)), 0)
 
 
 def _choose_among_named(table: Table, named: list[_Column], first: _Column, first_may_hold_ids: bool) -> int:
@@ -168,7 +135,7 @@ def _choose_among_unnamed(table: Table, unnamed: list[_Column], columns: list[_C
     if of_records and best.numeric:
         if first.matches and best is not first:
             rivals.append(first)
-        if best.counts_rows and any(column.named_like_ids for column in columns):
+        if best.counts_rows and any(is_like_ids(column.name) for column in columns):
             raise _doubt_error(table, best)
     _refuse_rivals(table, best, rivals)
     return best.place
@@ -188,7 +155,7 @@ def _refuse_rivals(table: Table, best: _Column, rivals: list[_Column]) -> None:
 
 def _may_hold_ids(column: _Column, columns: list[_Column], of_records: bool) -> bool:
     """Say whether a column that matches is not named like ids, and may hold them all the same."""
-    if column.named_like_ids or (of_records and column.named_like_places and column.numeric):
+    if is_like_ids(column.name) or (of_records and names_places(column.name) and column.numeric):
         return False
     if column is columns[0]:
         return True
@@ -196,7 +163,7 @@ def _may_hold_ids(column: _Column, columns: list[_Column], of_records: bool) -> 
         return True
     if not of_records:
         return not column.numeric and not columns[0].matches
-    if column.named_like_places:
+    if names_places(column.name):
         return False
     # A trait in whole numbers may match too, and is usually last.
     return not column.numeric or (column.share > 0.9 and column is not columns[-1])
@@ -208,8 +175,8 @@ def _rivals(column: _Column, best: _Column) -> bool:
         return True
     if names_row_numbers(best.name) and best.counts_rows:
         return column.share > 0.5 and column.place == 1
-    repeated_ids = column.matches >= _FEWEST and column.share > 0.5 and column.names_individuals
-    return repeated_ids and best.numeric and not best.names_individuals
+    repeated_ids = column.matches >= _FEWEST and column.share > 0.5 and names_individuals(column.name)
+    return repeated_ids and best.numeric and not names_individuals(best.name)
 
 
 def _doubt_error(table: Table, column: _Column) -> InputError:

@@ -9,6 +9,7 @@ import numpy as np
 from scalegk.errors import InputError, quoted, repeated
 from scalegk.formats.attributes import NOT_NUMERIC
 from scalegk.formats.tables.frames import Frame, TableSource
+from scalegk.formats.tables.id_names import is_like_ids
 from scalegk.formats.tables.phenotypes import Column, Phenotypes, read_phenotypes
 from scalegk.formats.tables.table import read_rows
 from scalegk.formats.tables.text import MISSING, MissingCodes, names_ids, number, open_text, tidy, unprotect
@@ -20,9 +21,9 @@ _CELL_SEPARATOR = re.compile("[\t,;]")
 
 
 def _read_words(path: TableSource, known: Set[str]) -> list[list[str]]:
-    """Return the words of each line, between spaces, commas or semicolons. A `known` id may hold spaces.
+    """Return the words of each line, between spaces, commas or semicolons.
 
-    A DataFrame gives the cells below its header.
+    A `known` id may hold spaces, and so may the names in a header. A DataFrame gives the cells below its header.
     """
     if isinstance(path, Frame):
         return [cells for _, cells in path.rows()]
@@ -32,10 +33,11 @@ def _read_words(path: TableSource, known: Set[str]) -> list[list[str]]:
     lines = []
     with open_text(path) as file:
         for line in file:
+            cells = [cell for text in _CELL_SEPARATOR.split(line) if (cell := unprotect(tidy(text).strip('"')))]
+            is_header = not lines and len(cells) > 1 and any(map(is_like_ids, cells))
             words = []
-            for text in _CELL_SEPARATOR.split(line):
-                cell = unprotect(tidy(text).strip('"'))
-                words += [cell] if cell in known else cell.split()
+            for cell in cells:
+                words += [cell] if is_header or cell in known else cell.split()
             if words:
                 lines.append([unprotect(word.strip('"')) for word in words])
     return lines
@@ -67,13 +69,25 @@ def read_samples(path: TableSource, known: Set[str]) -> list[str]:
         may_be_family_and_member = len(words) <= 2 and all(map(number, words))
         return words[-1:] if may_be_family_and_member else words
 
-    named_columns = _id_columns_by_name(lines[0]) if lines and known.isdisjoint(lines[0]) else []
+    has_header = bool(lines) and _may_be_header(lines[0], lines[1:2], known)
+    named_columns = _id_columns_by_name(_with_row_names(lines[0], lines[1:])) if has_header else []
     rows = lines[1:] if named_columns else lines
     readings = []
     for columns in named_columns or [[1], [0, 1], [0]]:
         # A row that is short gives its last word.
         readings.append(["_".join(words[min(k, len(words) - 1)] for k in columns) for words in rows])
     return list(filter(None, max(readings, key=lambda ids: len(known & set(ids)))))
+
+
+def _may_be_header(first: list[str], next_rows: list[list[str]], known: Set[str]) -> bool:
+    """Say whether a line names no sample, and does not start as the next does. A family may be called ``line``."""
+    return known.isdisjoint([*first, "_".join(first[:2])]) and all(words[0] != first[0] for words in next_rows)
+
+
+def _with_row_names(header: list[str], rows: list[list[str]]) -> list[str]:
+    """Return a header with a blank first name if the `rows` start with the numbers that R leaves unnamed."""
+    numbers = {words[0] for words in rows if len(words) == len(header) + 1 and words[0].isdecimal()}
+    return ["", *header] if len(numbers) == len(rows) else header
 
 
 def _are_distinct_and_mostly_known(words: list[str], known: Set[str]) -> bool:
@@ -84,13 +98,12 @@ def _are_distinct_and_mostly_known(words: list[str], known: Set[str]) -> bool:
 def _id_columns_by_name(header: list[str]) -> list[list[int]]:
     """Return the ways to make ids from the columns of a header: the ids alone, and joined to any FID."""
     names = [word.lstrip("#").casefold() for word in header]
-    named_like_ids = [k for k, name in enumerate(names) if names_ids(name)]
-    if not named_like_ids:
-        return []
-    id_column = names.index("iid") if "iid" in names else named_like_ids[0]
-    if "fid" in names:
-        return [[id_column], [names.index("fid"), id_column]]
-    return [[id_column]]
+    named_like_ids = [k for k, name in enumerate(names) if is_like_ids(name)]
+    id_columns = (
+        [names.index("iid")] if "iid" in names else sorted(named_like_ids, key=lambda k: not names_ids(names[k]))
+    )
+    joined = [[names.index("fid"), k] for k in id_columns] if "fid" in names else []
+    return [[k] for k in id_columns] + joined
 
 
 def read_weights(path: TableSource, known: Set[str]) -> tuple[tuple[str, float], ...]:

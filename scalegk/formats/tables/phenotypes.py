@@ -145,6 +145,8 @@ def read_phenotypes(
 
     if path.suffix.lower() in PLINK_ENDINGS:
         missing = MissingCodes([*missing.given, -9])
+    if table.header[0].lower() == "<trait>":
+        missing = MissingCodes([*missing.given, -99, -999])  # as TASSEL reads that form
     read = [k for k in sorted(places) if table.header[k] and k != key]
     columns = _columns(table, cells, read, missing, unread_cells, room)
     family_column = table.find("fid")

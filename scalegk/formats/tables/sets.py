@@ -6,10 +6,19 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
 
-from scalegk.errors import InputError
+from scalegk.errors import InputError, quoted
 from scalegk.formats.tables.frames import Frame, TableSource
 from scalegk.formats.tables.table import Row, open_rows, read_rows
-from scalegk.formats.tables.text import MISSING, may_be_thousands, number, open_text, tidy, unprotect
+from scalegk.formats.tables.text import (
+    MISSING,
+    may_be_thousands,
+    names_totals,
+    number,
+    open_text,
+    spelt_alike,
+    tidy,
+    unprotect,
+)
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +75,10 @@ def read_sets(path: TableSource, is_known: Callable[[str], bool]) -> dict[str, l
         variants = sets.setdefault(name, [])
         if variant not in MISSING:
             variants.append(variant)
+    if alike := spelt_alike(sets):  # They may be different genes, as dl and Dl are in the fly.
+        log.warning(
+            "In %s, sets such as %s differ only in case or spaces, and are kept apart.", path.name, quoted(alike[0])
+        )
     return sets
 
 
@@ -113,6 +126,9 @@ def read_regions(path: TableSource) -> dict[str, list[Region]]:
             name_column = max(_find(_as_header(cells), _SETS) or 0, _NAME_COLUMN)
             continue
         if cells[0].startswith("#") and cells[0] not in MISSING:
+            continue
+        if names_totals(cells[0]):
+            log.info("%s, row %d, holds totals, and is no region.", path.name, line)
             continue
         place = f"{path.name}, row {line},"
         region = _region(cells, place)

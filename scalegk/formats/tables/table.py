@@ -44,7 +44,7 @@ _HEAD_CHARACTERS = 2**23  # of those lines, beyond the fewest
 _FEWEST_LINES = 16
 _BLOCK_CELLS = 2**18
 _CLASS_ROW = re.compile(r"<Header\s+name\s*=\s*(.*?)\s*>", re.IGNORECASE)
-_DIRECTIVES = ("##", "<Header", "<Use>", "<Format>", "<Covariate>")
+_DIRECTIVES = ("##", "<header", "<use>", "<format>", "<covariate>", "<factor>")  # in any case of letters
 
 Cells = TypeVar("Cells", bound=Sized)
 
@@ -207,20 +207,20 @@ def _table_of_frame(frame: Frame, headless: Headless | None) -> Table:
 
 def _without_directives(top: list[Row]) -> list[Row]:
     """Drop the lines that PLINK 2 and TASSEL put around a header, which would be taken for it or for data."""
-    first_cells = [cells[0].strip() for _, cells in top]
+    first_cells = [cells[0].strip().lower() for _, cells in top]
     start = next((k for k, cell in enumerate(first_cells) if not cell.startswith("#")), 0)
-    if first_cells[start : start + 1] == ["<Phenotype>"]:
+    if first_cells[start : start + 1] in (["<phenotype>"], ["<phenotypes>"]):
         top = top[start + 2 :]  # The next line has the columns' types.
-    elif first_cells[start : start + 1] in (["<Trait>"], ["<Covariate>"]):
+    elif first_cells[start : start + 1] in (["<trait>"], ["<covariate>"], ["<factor>"]):
         top = top[start:]
-    return [(line, cells) for line, cells in top if not cells[0].startswith(_DIRECTIVES)] or top
+    return [(line, cells) for line, cells in top if not cells[0].lower().startswith(_DIRECTIVES)] or top
 
 
 def _classes(top: list[Row]) -> dict[str, list[str]]:
     """Return the labels in each of TASSEL's rows such as ``<Header name=env>``, by its name."""
     classes = {}
     for _, cells in top:
-        tag_cells = 2 if cells[0].strip() == "<Header" else 1  # A space may be the separator.
+        tag_cells = 2 if cells[0].strip().lower() == "<header" else 1  # A space may be the separator.
         if tag := _CLASS_ROW.fullmatch(" ".join(cells[:tag_cells]).strip()):
             classes[tag[1]] = [label for label in plain_cells(cells[tag_cells:]) if label]
     return classes

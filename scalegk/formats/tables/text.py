@@ -6,8 +6,9 @@ import math
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 from typing import IO
 
@@ -20,6 +21,7 @@ GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _HEAD_BYTES = 2**22  # that show the encoding
 _ID_NAME = re.compile(r"(sample|animal|individual|line|genotype|entry|accession)?[ _.]?(i?id|gid)?|taxa", re.IGNORECASE)
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f]+")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -170,6 +172,20 @@ def any_formula(texts: Iterable[str]) -> bool:
 def unprotect(cell: str) -> str:
     """Undo `protect`."""
     return cell[1:] if cell.startswith("'") and protect(cell[1:]) == cell else cell
+
+
+def require_same_letters(listed: Iterable[str], known: Collection[str], source: str) -> None:
+    """Stop if no accented id of a table is `known`, although one differs from a known id only in those letters."""
+    accented = list(filterfalse(str.isascii, listed))
+    if not accented or not set(accented).isdisjoint(known):
+        return
+    by_plain_letters = {_BEYOND_ASCII.sub("?", name): name for name in filterfalse(str.isascii, known)}
+    for name in accented:
+        if twin := by_plain_letters.get(_BEYOND_ASCII.sub("?", name)):
+            raise InputError(
+                f"No id with an accent in {source} is in the genotypes: it has {name!r} where they have {twin!r}. One "
+                "of the two may be in another encoding, such as Mac Roman. Save it again as 'CSV UTF-8'."
+            )
 
 
 def near_misses(names: Sequence[str], known: Iterable[str]) -> list[str]:

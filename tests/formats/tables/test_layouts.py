@@ -15,9 +15,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import scalegk as sk
+from scalegk.dataset.sets import Sets
+from scalegk.formats.layout import variant_labels
 from scalegk.formats.tables import text
 from scalegk.formats.tables.chronology import days_of_dates
 from scalegk.formats.tables.pedigree import read_pedigree
+from scalegk.formats.tables.sets import read_regions, read_sets
+from scalegk.genotypes.variants import Variants
 from tests import builders
 
 DS = builders.dataset(np.zeros((3, 1)))
@@ -47,6 +51,46 @@ def test_an_accent_beyond_the_head_is_read_right_or_refused(tmp_path, monkeypatc
     assert sk.add_phenotypes(None, written(tmp_path, content))["sample_id"].values.tolist() == ["a", "Zoé"]
     with pytest.raises(sk.InputError, match=r"not text in .* throughout"):
         sk.add_phenotypes(None, written(tmp_path, content.encode("cp1252")))
+
+
+def test_ids_in_another_code_page_stop_the_run(tmp_path):
+    ds = DS.assign(sample_id=("samples", ["Zoé", "Müsli", "s2"]))
+    content = "id,sire,dam\rZoé,0,0\rMüsli,0,0\rs2,0,0\r"
+    path = written(tmp_path, content.encode("mac-roman"))
+    for read in (sk.add_phenotypes, sk.add_pedigree, lambda ds, path: sk.select(ds, remove=path)):
+        with pytest.raises(sk.InputError, match=r"where they have '(Zoé|Müsli)'.*CSV UTF-8"):
+            read(ds, path)
+    assert sk.select(ds, keep=["Zoé", "Mösli"]).sizes["samples"] == 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["cow,herd\n3,1\n2,2", "Herd code,Animal ID,parity\n1,3,1\n1,2,2", '"","id"\n"1",3\n"2",2', "cow 9\ncow 2\ncow 3"],
+)
+def test_a_list_of_samples_is_in_the_column_that_is_named_so(content, tmp_path):
+    ds = DS.assign(sample_id=("samples", ["1", "2", "3"]))
+    assert sk.select(ds, keep=written(tmp_path, content))["sample_id"].values.tolist() == ["2", "3"]
+
+
+def test_sets_that_are_spelt_alike_are_named_and_totals_are_no_region(tmp_path, caplog):
+    assert len(read_sets(written(tmp_path, "set,snp\nDGAT,m0\ndgat,m1\n"), bool)) == 2
+    assert "differ only in case" in caplog.text
+    assert list(read_regions(written(tmp_path, "1\t0\t9\tDGAT\nTotal\t0\t9\n"))) == ["DGAT"]
+
+
+def test_regions_may_be_a_choice_of_a_dataframes_rows():
+    regions = pd.DataFrame({"chrom": "1", "start": 0, "end": 5, "name": ["A", "B", "C"]})
+    assert list(Sets.of(DS, Variants(*variant_labels(DS)), regions[1:]).places) == ["B", "C"]
+
+
+def test_beside_genotypes_any_words_may_describe_the_columns(tmp_path):
+    ds = sk.add_phenotypes(DS, written(tmp_path, "id,y\near tag,Mg ha-1\ns0,1.5\ns1,2\n"))
+    assert_array_equal(ds["y"], [1.5, 2, np.nan])
+
+
+def test_tassels_traits_have_its_missing_codes(tmp_path):
+    ds = sk.add_phenotypes(DS, written(tmp_path, "<trait> y\n<header name=env> A\ns0 -999\ns1 -9\ns2 -99\n"))
+    assert_array_equal(ds["y"], [np.nan, -9, np.nan])
 
 
 @pytest.mark.parametrize("units", [",,kg", "-,text,Kilogramm", "ear tag,name,(kg)", "tag,,g/day", ",herd,Mass\n,,kg"])
@@ -85,7 +129,7 @@ def test_tassels_environments_become_records(separator, tmp_path):
     assert records.values.tolist() == [["s0", "A", 1, 2], ["s0", "B", 3, 4], ["s1", "A", 5, 0], ["s1", "B", 7, 8]]
 
 
-@pytest.mark.parametrize("head", ["# note\n<Phenotype>\ntaxa\tcovariate\nTaxa\tQ1\n", "<Covariate>\n<Trait>\tQ1\n"])
+@pytest.mark.parametrize("head", ["# note\n<phenotype>\ntaxa\tcovariate\nTaxa\tQ1\n", "<Covariate>\n<Trait>\tQ1\n"])
 def test_tassels_other_headers(head, tmp_path):
     assert_array_equal(sk.add_phenotypes(DS, written(tmp_path, head + "s1\t0.5\ns0\t1\n"))["Q1"], [1, 0.5, np.nan])
 
