@@ -25,4 +25,4 @@ def listed(names: Names | None) -> list[str]:
         return []
     if isinstance(names, str):
         return [names]
-    return list(names)
+    return list(np.atleast_1d(names).tolist() if hasattr(names, "__array__") else names)  # as a DataArray has them

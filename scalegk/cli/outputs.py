@@ -19,7 +19,7 @@ from scalegk.cli.term_tables import covariance_table, cross_table, heritabilitie
 from scalegk.formats.stored import write_model
 from scalegk.formats.tables.table import write_table
 from scalegk.formats.tables.text import protect
-from scalegk.results.indexed import variant_labels
+from scalegk.results.indexed import variants_of
 from scalegk.typedefs import Texts
 
 # All that a command may write, besides its log.
@@ -223,8 +223,9 @@ def write_fit(model: xr.Dataset, folder: Path) -> None:
 
 def _write_markers(model: xr.Dataset, folder: Path) -> None:
     """Write a long table of the markers' effects and, if they are substitution effects, a file of scores."""
-    names = variant_labels(model)
-    alternates = [",".join(filter(None, row[1:])) for row in model["variant_allele"].values.tolist()]
+    variants = variants_of(model)
+    names = variants.labels
+    alternates = [",".join(filter(None, row[1:])) for row in variants.alleles.tolist()]
     alleles = np.array(alternates, object)
     labelled = model.assign(name=("variants", names), allele=("variants", alleles))
     variable = "variant_effect" if "variant_effect" in model else "variant_dominance_effect"

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 import xarray as xr
 
 import scalegk as sk
@@ -14,6 +13,7 @@ from scalegk.cli.run import Run, with_run
 from scalegk.cli.terminal import Terminal
 from scalegk.formats.tables.table import write_table
 from scalegk.report.quality import describe_quality, failed_links, failures
+from scalegk.results.indexed import variants_of
 from scalegk.typedefs import Texts
 
 _FILES = (
@@ -80,7 +80,7 @@ def qc(run: Run, inputs: Inputs, out: Path, **keywords: Any) -> None:
 def _write_tables(checked: xr.Dataset, folder: Path) -> None:
     """Write the tables, each with its header even if it has no rows, and the two lists."""
     ids = checked["sample_id"].values
-    labels = np.where(checked["variant_id"].values != "", checked["variant_id"].values, checked["variant_locus"].values)
+    labels = variants_of(checked).labels
     is_duplicate = checked["pair_duplicate"].values
     write_table(folder / "samples.csv", _columns(checked, "sample", _SAMPLE_COLUMNS))
     write_table(folder / "variants.csv", {"variant": labels, **_columns(checked, "variant", _VARIANT_COLUMNS)})

@@ -1,6 +1,7 @@
 """Open and convert genotypes, and see a Dataset as a source of calls."""
 
 import glob
+import json
 import os
 import re
 from collections.abc import Iterable
@@ -61,7 +62,7 @@ def open_genotypes(
     opened = {"others": [place.shown for place in others], "dosages": dosages}
     if MERGE in ds.attrs:  # so that a model can find these calls again when the store has grown
         opened[MERGE] = ds.attrs[MERGE]
-    ds = ds.assign_attrs({LOCATION: first.shown, OPENED: opened})
+    ds = ds.assign_attrs({LOCATION: first.shown, OPENED: json.dumps(opened)})
     ds.encoding[_PLACE] = first
     return ds
 
@@ -121,6 +122,12 @@ def location_of(ds: xr.Dataset) -> str:
     return redact(str(ds.encoding.get("source") or ds.attrs.get(LOCATION, "")))
 
 
+def how_opened(ds: xr.Dataset) -> dict[str, Any]:
+    """Return the parameters that open `ds` again. They are JSON, since NetCDF takes no nested attribute."""
+    opened = ds.attrs.get(OPENED, {})
+    return dict(json.loads(opened) if isinstance(opened, str) else opened)  # A Dataset saved by 0.1 has a mapping.
+
+
 def place_of(ds: xr.Dataset) -> Place | None:
     """Return the place that `ds` was opened from, unless there is none, or it is a URL whose credentials are lost."""
     location = location_of(ds)
@@ -131,7 +138,7 @@ def place_of(ds: xr.Dataset) -> Place | None:
 
 def files_of(ds: xr.Dataset) -> list[Path]:
     """Return all the files that `ds` was opened from, which no result may replace."""
-    others = ds.attrs.get(OPENED, {}).get("others", ())
+    others = how_opened(ds).get("others", ())
     return [Path(location) for location in (location_of(ds), *others) if location]
 
 

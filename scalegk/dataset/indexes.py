@@ -49,6 +49,13 @@ def own_index(ds: xr.Dataset, dimension: str) -> pd.Index | None:
     return None if isinstance(index, pd.MultiIndex) else index
 
 
+def sample_labels(ds: xr.Dataset) -> pd.Index | None:
+    """Return the user's own labels of the samples, if there are any: an index, or ids that are numbers."""
+    if "samples" in ds.xindexes:
+        return own_index(ds, "samples")
+    return pd.Index(ds["sample_id"].values) if "sample_id" in ds and ds["sample_id"].dtype.kind in "iuf" else None
+
+
 def without_multi_indexes(ds: xr.Dataset) -> xr.Dataset:
     """Return `ds` with the levels of any index as plain variables, since no file holds such an index."""
     nested = [name for name in ds.dims if name in ds.xindexes and own_index(ds, str(name)) is None]
@@ -82,8 +89,9 @@ def _with_one_sample(ds: xr.Dataset) -> xr.Dataset:
 def _require_one_dimension(ids: xr.DataArray, dimension: str) -> None:
     if ids.ndim > 1:
         raise InputError(
-            f"{ids.name} must lie along {dimension!r} alone, not {ids.dims}. Dataset.where spreads every variable over "
-            "the dimensions of its condition: choose samples or variants with sel or isel instead."
+            f"{ids.name} must lie along {dimension!r} alone, not {ids.dims}. Dataset.where and xarray.concat spread "
+            "every variable over their dimensions. Choose samples or variants with sel or isel, and give concat "
+            "data_vars='minimal'."
         )
 
 

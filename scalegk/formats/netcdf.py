@@ -45,6 +45,8 @@ def decoded(ds: xr.Dataset) -> xr.Dataset:
     variables = {}
     for name, variable in ds.variables.items():
         dtype = np.dtype(notes["types"].get(name, variable.dtype))
+        if dtype.kind == "U":  # The texts of a file that was joined to this one may be longer.
+            dtype = np.dtype(str)
         is_widened = variable.dtype.kind == "f" and dtype.kind != "f" and bool(variable.isnull().any())  # by a reindex
         if dtype != variable.dtype and not is_widened:
             variable = variable.to_base_variable().astype(dtype)

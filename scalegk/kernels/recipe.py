@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 import pandas as pd
+import xarray as xr
 
 from scalegk.errors import InputError
 from scalegk.formats.tables.frames import Frame, is_table_like
@@ -193,9 +194,20 @@ def text_or_values(value: Any) -> str | Frame | tuple[Any, ...]:
         return text_or_frame(value)
     if not isinstance(value, Iterable):
         raise ValueError("a file, or values")
+    if isinstance(value, xr.DataArray):
+        value = _by_any_names(value)
     if hasattr(value, "items"):
         return tuple(value.items())
-    return tuple(getattr(value, "values", value))  # a DataArray has its numbers in `values`
+    return tuple(value)
+
+
+def _by_any_names(array: xr.DataArray) -> Iterable[Any]:
+    """Return an array's values, which go by name if they are numbers with an index of names, as a result's are."""
+    if array.ndim == 1 and array.dtype.kind == "f":
+        series = array.to_series()
+        if series.index.inferred_type == "string" and series.index.is_unique:
+            return series
+    return array.values
 
 
 def text_or_ids(value: Any) -> str | Frame | tuple[Any, ...]:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from scalegk.dataset.indexes import INDEX_OF, own_index
+from scalegk.dataset.indexes import INDEX_OF, own_index, sample_labels
 from scalegk.formats import layout, netcdf
+from scalegk.genotypes.variants import Variants
 from scalegk.runtime.lookup import places_among
 from scalegk.typedefs import Array, Texts
 
@@ -42,8 +43,8 @@ class Dataset(xr.Dataset):
 def indexed(result: xr.Dataset, given: xr.Dataset | None = None) -> xr.Dataset:
     """Return a result with an index of labels along its samples, variants, records and the like.
 
-    If the user has indexed the samples of the `given` Dataset by other labels, such as numbers, the result gets
-    those, since xarray aligns the two by them.
+    If the `given` Dataset has other labels for its samples or variants, such as numbers, the result gets those, since
+    xarray aligns the two by them.
     """
     coordinates = {}
     for dimension, name in _LABELS.items():
@@ -51,22 +52,22 @@ def indexed(result: xr.Dataset, given: xr.Dataset | None = None) -> xr.Dataset:
             coordinates[dimension] = dimension, _labels(result, name), {INDEX_OF: name}
     result = result.assign_coords(coordinates)
     if given is not None:
-        result = _with_own_labels(result, given)
+        result = _with_own_variants(_with_own_labels(result, given), given)
     labelled = Dataset({name: result.variables[name] for name in result}, result.coords, result.attrs)
     labelled.encoding = result.encoding
     return labelled
 
 
-def variant_labels(result: xr.Dataset) -> Texts:
-    """Return the name of each of a model's variants or, if it has none, its locus."""
-    names = result["variant_id"].values
-    return np.where(names != "", names, result["variant_locus"].values)
+def variants_of(result: xr.Dataset) -> Variants:
+    """Return the variants of a model or of a quality control, however their genotypes spelt what is unknown."""
+    names, _, alleles = layout.variant_labels(result)
+    return Variants(names, layout.texts(result["variant_locus"]), alleles)
 
 
 def _labels(result: xr.Dataset, name: str) -> Array:
     values = result[name].values
     if name == "variant_id":
-        return variant_labels(result)
+        return np.where(values != "", values, result["variant_locus"].values)
     if name == "point":
         return values.astype(float)
     if name.endswith("_component"):
@@ -75,9 +76,36 @@ def _labels(result: xr.Dataset, name: str) -> Array:
     return values
 
 
+def _with_own_variants(result: xr.Dataset, given: xr.Dataset) -> xr.Dataset:
+    """Return a result of all the variants of `given` with their index, and their names and alleles as spelt there.
+
+    A merge would otherwise find a conflict between a VCF's "." and no name, or between sgkit's bytes and text.
+    """
+    has_variants = "variant_id" in result and "variants" in given.dims
+    if not has_variants or not np.array_equal(result["variant_id"].values, layout.variant_names(given)):
+        return result
+    for name in ("variant_id", "variant_allele"):
+        if name in result and name in given and given[name].sizes == result[name].sizes:
+            result = result.assign({name: _respelt(result[name].variable, given[name].variable)})
+    if "variants" not in given.xindexes:
+        return result
+    index = own_index(given, "variants")
+    # No file holds an index of several levels. Without one, xarray goes by position.
+    return result.drop_vars("variants") if index is None else result.assign_coords(variants=index.to_numpy())
+
+
+def _respelt(ours: xr.Variable, theirs: xr.Variable) -> xr.Variable:
+    """Return our variable with their values, if those are texts or bytes, which every file holds."""
+    values = theirs.transpose(*ours.dims).values
+    if values.dtype.kind == "S":  # xarray would read single bytes back as the letters of one text.
+        return ours.copy(data=values.astype(np.promote_types(values.dtype, "S2")))
+    values = values.astype(object)
+    return ours.copy(data=values) if pd.api.types.infer_dtype(values.ravel(), skipna=False) == "string" else ours
+
+
 def _with_own_labels(result: xr.Dataset, given: xr.Dataset) -> xr.Dataset:
-    """Return a result whose samples have the labels of the index of `given`, if that has one which is not their ids."""
-    index = own_index(given, "samples")
+    """Return a result whose samples have the labels that they have in `given`, if those are not their ids as text."""
+    index = sample_labels(given)
     if index is None or not index.is_unique:
         return result
     ids = layout.sample_ids(given)

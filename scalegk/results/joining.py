@@ -1,6 +1,7 @@
 """Put the values of a result beside the user's genotypes and phenotypes, matched by their ids."""
 
 import logging
+import re
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -8,17 +9,17 @@ import pandas as pd
 import xarray as xr
 
 from scalegk.dataset.account import report_dropped
-from scalegk.dataset.indexes import ID_VARIABLES, INDEX_OF
+from scalegk.dataset.indexes import ID_VARIABLES, INDEX_OF, sample_labels
 from scalegk.errors import InputError, quoted
 from scalegk.formats import layout
 from scalegk.formats.attributes import RECORD_ID
 from scalegk.genotypes.variants import Variants
-from scalegk.results.indexed import variant_labels
+from scalegk.results.indexed import variants_of
 from scalegk.runtime.lookup import places_among
 from scalegk.typedefs import Indexes, Texts
 
 # What a model keeps for its own use, and what the user's Dataset has already.
-_OF_THE_MODEL = ("sample_", "record_", "call_", "variant_id", "variant_locus", "variant_allele", "variant_draw")
+_OF_THE_MODEL = re.compile(r"(record|call)_.*|sample_(id|known|has_calls|sex|key)|variant_(id|locus|allele|draw)")
 _OF_SGKIT = ("components", "windows")  # dimensions that its functions may add later
 
 
@@ -46,7 +47,8 @@ def join_result(ds: xr.Dataset, result: xr.Dataset, names: Sequence[str], prefix
     joined = ds.assign({name: values.variables[name] for name in values}).assign_coords(values.coords)
     if any("samples" in ds[name].dims for name in ds.xindexes):
         return joined
-    return joined.assign_coords(samples=("samples", ids, {INDEX_OF: "sample_id"}))
+    numbers = sample_labels(ds)
+    return joined.assign_coords(samples=("samples", ids if numbers is None else numbers, {INDEX_OF: "sample_id"}))
 
 
 def _along_samples(variable: xr.Variable) -> xr.Variable:
@@ -66,7 +68,7 @@ def _default_names(result: xr.Dataset, ds: xr.Dataset) -> list[str]:
     if "record_row" not in result or RECORD_ID in ds:
         dimensions.add("records")
     names = [str(name) for name, variable in result.items() if not dimensions.isdisjoint(variable.dims)]
-    names = [name for name in names if not name.startswith(_OF_THE_MODEL) and result[name].size]
+    names = [name for name in names if not _OF_THE_MODEL.fullmatch(name) and result[name].size]
     if not names:
         raise InputError("The result has no values of samples, records or variants. Name others in variables=.")
     return names
@@ -104,12 +106,18 @@ def _record_places(ds: xr.Dataset, ids: Texts, rows: Indexes) -> Indexes:
     return places
 
 
-def _variant_places(ds: xr.Dataset, model: xr.Dataset) -> Indexes:
-    """Match variants by their labels and their first alleles, since an effect is that of the other alleles."""
+def _variant_places(ds: xr.Dataset, result: xr.Dataset) -> Indexes:
+    """Match variants by their labels and any first alleles, since an effect is that of the other alleles."""
+
+    def keys(variants: Variants) -> pd.Index:
+        has_alleles = "variant_allele" in result
+        return pd.Index(variants.labels + " " + variants.alleles[:, 0] if has_alleles else variants.labels)
+
     variants = Variants(*layout.variant_labels(ds))
-    labels = variant_labels(model)
-    theirs = pd.Index(variants.labels + " " + variants.alleles[:, 0])
-    ours = pd.Index(labels + " " + layout.texts(model["variant_allele"])[:, 0])
+    of_result = variants_of(result)
+    labels = of_result.labels
+    theirs = keys(variants)
+    ours = keys(of_result)
     if theirs.equals(ours):
         return np.arange(len(ours))
     distinct = np.flatnonzero(~ours.duplicated(keep=False))

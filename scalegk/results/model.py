@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from scalegk.analysis.analysis import Analysis
-from scalegk.dataset.genotypes import location_of
+from scalegk.dataset.genotypes import how_opened, location_of
 from scalegk.formats import layout
-from scalegk.formats.attributes import CODING, MISSING_CALLS, OPENED, PLOIDY, ROWS
+from scalegk.formats.attributes import CODING, MISSING_CALLS, PLOIDY, ROWS
 from scalegk.genotypes.markers import Coding
 from scalegk.genotypes.views import Codes
 from scalegk.inference.model.records import Records
@@ -106,7 +106,7 @@ def _training_notes(analysis: Analysis) -> dict[str, Any]:
         "location": location_of(ds),
         "fingerprint": analysis.genotypes.fingerprint,
         "samples": len(analysis.training.source.samples),
-        "opened": ds.attrs.get(OPENED, {}) | {"rows": ds.attrs.get(ROWS)},
+        "opened": how_opened(ds) | {"rows": ds.attrs.get(ROWS)},
         "coding": ds.attrs.get(CODING),
         "missing_calls": ds.attrs.get(MISSING_CALLS, []),
     }

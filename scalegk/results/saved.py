@@ -18,7 +18,6 @@ from scalegk.formats.layout import CALLS
 from scalegk.formats.zarr_io import is_group
 from scalegk.genotypes.linkage import Linkage
 from scalegk.genotypes.markers import Markers
-from scalegk.genotypes.variants import Variants
 from scalegk.inference.model.components import Component, component_names, components_of, with_kernels
 from scalegk.inference.model.covariance import CovarianceStructure
 from scalegk.inference.model.design import Design
@@ -28,6 +27,7 @@ from scalegk.kernels.state import restore
 from scalegk.kernels.terms import KernelTerms, Parameter
 from scalegk.linalg.tiled import KernelMatrix
 from scalegk.names import PERMANENT
+from scalegk.results.indexed import variants_of
 from scalegk.results.migrations import centres_every_term, migrated
 from scalegk.results.slots import read_matrices
 from scalegk.runtime.format_versions import FORMAT, check_format
@@ -155,9 +155,7 @@ class SavedModel:
         """Read all that matching and reading the candidates' genotypes takes."""
         self.traits: list[str] = layout.texts(np.atleast_1d(ds["traits"])).tolist()
         self.training: dict[str, Any] = ds.attrs["training"]
-        self.variants = Variants(
-            layout.texts(ds["variant_id"]), layout.texts(ds["variant_locus"]), layout.texts(ds["variant_allele"])
-        )
+        self.variants = variants_of(ds)
         markers = Markers(ds["variant_mean"].values, ds.attrs[PLOIDY])
         self.varies = markers.varies
         self.markers = markers[markers.varies]

@@ -157,9 +157,9 @@ REGISTRY: dict[str, tuple[tuple[str, ...], str]] = {
     "record_level": (("records", "factors"), "Position among the terms of the record's level of each factor."),
     "record_label": (("records", "groupings"), "The record's environment, or level of a random term."),
     # Markers and their effects
-    "variant_id": (("variants",), "Identifier of the variant, or empty if it has none."),
+    "variant_id": (("variants",), "Identifier of the variant; empty or a full stop if it has none."),
     "variant_locus": (("variants",), "Contig and position of the variant, or empty if unknown."),
-    "variant_allele": (("variants", "alleles"), "Dosages count all alleles but the first. Unknown is empty."),
+    "variant_allele": (("variants", "alleles"), "Dosages count all alleles but the first. Unknown is empty, . or 0."),
     "variant_mean": (("variants",), "Mean dosage in the training samples."),
     "variant_effect": (_VARIANT, "Substitution effect of a counted allele, on the dosage less variant_mean."),
     "variant_dominance_effect": (_VARIANT, "Effect of being heterozygous."),

@@ -85,6 +85,47 @@ def test_a_result_has_the_labels_of_the_users_own_index(model):
     assert sk.kernel_matrix(ds)["samples_1"].values[0] == 140
 
 
+def test_ids_that_are_numbers_label_the_result(model):
+    ds = DS.assign(sample_id=("samples", np.arange(140, 100, -1)))
+    refitted = fit(ds)
+    assert_allclose(values(refitted).sel(samples=ds["sample_id"].values), values(model))
+    for indexed in (ds.assign_coords(samples=ds["sample_id"].values), sk.add_results(ds, refitted)):
+        assert_allclose(indexed.assign(value=values(refitted))["value"], values(model))
+
+
+OWN_VARIANTS = {
+    "numbered": lambda ds: ds.assign_coords(variants=np.arange(60)),
+    "loci": RESHAPED["loci"],
+    "nameless": lambda ds: ds.assign(variant_id=("variants", ["."] * 60)),
+    "bytes": lambda ds: ds.assign(variant_allele=ds["variant_allele"].astype("S1")),
+}
+
+
+@pytest.mark.parametrize("name", OWN_VARIANTS)
+def test_a_model_merges_with_the_variants_as_they_were_given(name, model, tmp_path):
+    ds = OWN_VARIANTS[name](DS)
+    refitted = fit(ds)
+    assert_allclose(xr.merge([ds, refitted], join="exact", compat="no_conflicts")["variant_mean"], X.mean(axis=0))
+    refitted.to_netcdf(tmp_path / "model.nc")
+    sk.open_model(tmp_path / "model.nc").to_zarr(tmp_path / "model.zarr")
+    assert_allclose(values(sk.predict(DS, model=tmp_path / "model.zarr", reliability="none")), values(model))
+
+
+def test_a_results_labels_are_taken_back(model):
+    assert_array_equal(sk.select(DS, keep=model["samples"][:2])["sample_id"], IDS[:2])
+    weights = model["variant_effect"][0] ** 2
+    by_name = sk.kernel_matrix(DS, kernel=sk.kernels.additive(weights=weights[::-1]))
+    assert_allclose(by_name, sk.kernel_matrix(DS, kernel=sk.kernels.additive(weights=weights.values)))
+    assert sk.fit(DS, traits=model["traits"], variances=GIVEN)["traits"] == "y"
+
+
+def test_a_quality_control_is_added_to_opened_genotypes_which_go_to_netcdf(tmp_path):
+    ds = sk.open_genotypes(builders.write_bed(tmp_path / "x.bed", X))
+    added = sk.add_results(ds, sk.qc(ds.isel(variants=slice(None, None, -1))))
+    added[["sample_heterozygosity", "variant_frequency"]].to_netcdf(tmp_path / "added.nc")
+    assert_allclose(xr.load_dataset(tmp_path / "added.nc")["variant_frequency"], X.mean(axis=0) / 2)
+
+
 def test_relatives_are_left_out_of_the_users_dataset(tmp_path, caplog):
     rows = [(str(k), str(100 + k // 8), str(200 + k // 4)) for k in range(1, 41)]
     numbered = DS.assign(sample_id=("samples", np.arange(1, 41))).set_index(samples="sample_id")

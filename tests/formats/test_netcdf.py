@@ -60,6 +60,13 @@ def test_every_type_survives(engine, tmp_path):
     assert restored.attrs == attributes
 
 
+def test_joined_files_keep_their_longest_label(tmp_path):
+    for trait in ("y", "yield"):
+        indexed(xr.Dataset(coords={"traits": [trait]})).to_netcdf(tmp_path / f"{trait}.nc")
+    joined = xr.concat([xr.load_dataset(tmp_path / f"{trait}.nc") for trait in ("y", "yield")], "traits")
+    assert netcdf.decoded(joined)["traits"].values.tolist() == ["y", "yield"]
+
+
 def test_a_validation_is_reported_from_its_file(tmp_path):
     sk.cross_validate(DS, traits="y", folds=2).to_netcdf(tmp_path / "cv.nc")
     sk.write_report(xr.load_dataset(tmp_path / "cv.nc"), tmp_path / "report.html")
