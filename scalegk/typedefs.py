@@ -20,9 +20,9 @@ Names = str | Iterable[str]
 
 
 def listed(names: Names | None) -> list[str]:
-    """Return one name, several names or None as a list."""
+    """Return one name, several names, an array of them or None as a list."""
     if names is None:
         return []
     if isinstance(names, str):
         return [names]
-    return list(np.atleast_1d(names).tolist() if hasattr(names, "__array__") else names)  # as a DataArray has them
+    return list(np.asarray(names).ravel().tolist() if hasattr(names, "__array__") else names)

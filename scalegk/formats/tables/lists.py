@@ -30,7 +30,7 @@ def _read_words(path: TableSource, known: Set[str]) -> list[list[str]]:
     if is_workbook(path):
         with open_sheet(path) as rows:
             return [[tidy(cell) for cell in cells if cell.strip()] for _, cells in rows]
-    lines = []
+    lines: list[list[str]] = []
     with open_text(path) as file:
         for line in file:
             cells = [cell for text in _CELL_SEPARATOR.split(line) if (cell := unprotect(tidy(text).strip('"')))]
