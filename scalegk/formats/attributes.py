@@ -3,11 +3,11 @@
 # Attributes of a genotype Dataset: where it came from, and how a dosage table was coded.
 LOCATION = "scalegk_location"
 CODING = "scalegk_coding"
-CODING_GUESSED = "scalegk_coding_guessed"
+CODING_GUESSED = "scalegk_coding_guessed"  # 1 or 0, since NetCDF has no truth values
 ALLELES_SORTED = "scalegk_alleles_sorted"  # The file listed no alleles, so the alphabet chose the one that is counted.
 ROWS = "scalegk_rows"
 ROWS_GUESSED = "scalegk_rows_guessed"
-OPENED = "scalegk_opened"  # the parameters that open it again
+OPENED = "scalegk_opened"  # the parameters that open it again, as JSON
 MISSING_CALLS = "scalegk_missing_calls"
 PLOIDY = "scalegk_ploidy"
 MERGE = "scalegk_merge"  # names the state in which a merge left a store; also a key of OPENED

@@ -71,7 +71,7 @@ def read_dosages(
         cells = _with_plinks_labels(cells)
         coding = coding or "012"
     ds = dosage_dataset(cells, coding, ploidy)
-    return ds.assign_attrs({CODING_GUESSED: True}) if is_guess else ds
+    return ds.assign_attrs({CODING_GUESSED: 1}) if is_guess else ds
 
 
 def dosage_dataset(cells: Cells, coding: str | None, ploidy: int) -> xr.Dataset:
@@ -83,7 +83,7 @@ def dosage_dataset(cells: Cells, coding: str | None, ploidy: int) -> xr.Dataset:
         is_guess = codings.is_uncertain(coding, span, cells.values.shape)
     _check_range(cells, span, coding, ploidy)
     ds = dataset_of(cells, codings.to_dosages(cells.by_marker, coding, ploidy))
-    return ds.assign_attrs({CODING: coding, PLOIDY: ploidy, CODING_GUESSED: is_guess})
+    return ds.assign_attrs({CODING: coding, PLOIDY: ploidy, CODING_GUESSED: int(is_guess)})
 
 
 def _without_statistics(cells: Cells) -> Cells:
