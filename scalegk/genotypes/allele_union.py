@@ -114,6 +114,11 @@ def match_batch(cohort: Variants, strands: Strands, batch: Variants) -> BatchMat
             outcome[variant] = matching.AMBIGUOUS
         else:
             alleles[variant], indexes[place] = united
+    # Where each side has only one allele of an A/T or a C/G, the other markers show the strand, as for any other.
+    named_in_cohort = np.sum(cohort.alleles != "", axis=1)
+    if np.sum((flipped != UNKNOWN_STRAND) & (named_in_cohort > 1)) >= _LEAST_SHARED:
+        named_in_both = (named_in_cohort > 0) & np.any(batch.alleles != "", axis=1)[chosen]
+        outcome[(outcome == matching.UNNAMED) & named_in_both] = matching.SWAPPED
 
     located = np.flatnonzero(chosen >= 0)
     found = np.full(len(batch), -1)

@@ -13,9 +13,10 @@ from scalegk.genotypes.call_bits import WORD, CallBits, best_of_stretches, call_
 from scalegk.genotypes.calls import Calls
 from scalegk.genotypes.cohort import Cohort
 from scalegk.genotypes.markers import Census, Markers
-from scalegk.typedefs import Array, Flags, Indexes
+from scalegk.typedefs import Array, Flags, Floats, Indexes
 
 SAME_LINE = 0.1  # the most that two copies differ, as a share of what two different samples do
+DISCORDANCE_OF_ERRORS = 0.02  # the share of their calls at which two copies differ if each has 1% of errors
 LEAST_SHARED_CALLS = 50
 _MARKERS = 1024  # in a fingerprint
 _LEAST_FREQUENCY = 0.05  # at rarer markers, typing errors are about as common as true differences
@@ -25,6 +26,17 @@ _RANDOM_PAIRS = 2000
 def are_common(markers: Markers) -> Flags:
     """Flag the markers whose rarer allele is common enough to tell samples apart."""
     return np.minimum(markers.frequency, 1 - markers.frequency) >= _LEAST_FREQUENCY
+
+
+def error_inflation(markers: Markers, calls: Floats) -> float:
+    """Return how many markers' typing errors gather at each common one, given the number of `calls` at each.
+
+    That is 1, unless the samples are so few that one wrong call makes a marker common.
+    """
+    common = are_common(markers)
+    if calls.max() * _LEAST_FREQUENCY > 1 or not common.any():
+        return 1.0
+    return float(np.count_nonzero(calls) / common.sum())
 
 
 def random_pairs(candidates: Indexes) -> Indexes:

@@ -14,6 +14,7 @@ from scalegk.errors import InputError, naming, quoted
 from scalegk.formats.tables.table import write_table
 from scalegk.genotypes import matching
 from scalegk.genotypes.allele_union import NEW
+from scalegk.genotypes.duplicates import DISCORDANCE_OF_ERRORS
 from scalegk.genotypes.markers import MarkerSums, markers_of
 from scalegk.typedefs import Flags, Floats, Texts
 from scalegk.workflow.merging.batches import Batch, Chip
@@ -68,8 +69,9 @@ class Entry:
     @property
     def are_others(self) -> Flags:
         """Flag the samples that are clearly not the individuals that had their ids before."""
-        _, conflicts, _, by_chance = self.measures
-        allowed = _SAME_INDIVIDUAL * by_chance
+        compared, conflicts, _, by_chance = self.measures
+        # Where few of the markers vary, typing errors alone give that share.
+        allowed = np.clip(DISCORDANCE_OF_ERRORS * compared, _SAME_INDIVIDUAL * by_chance, by_chance / 2)
         return conflicts > allowed + _DEVIATIONS * np.sqrt(allowed) + 1
 
 
@@ -86,6 +88,7 @@ def check_unnamed_alleles(entry: Entry, sums: Floats, earlier: Floats) -> None:
     `sums` are the batch's, and `earlier` those of all before it at the same markers.
     """
     unnamed = pd.Series(entry.markers.outcome).isin(matching.UNVERIFIED).to_numpy()
+    unnamed = unnamed & (sums[0] > 0) & (earlier[0] > 0)  # A marker without calls often has no alleles either.
     if not unnamed.any():
         return
     name = entry.batch.name

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -211,6 +212,8 @@ def named_inputs(given: Batches) -> dict[str, Genotypes]:
 
 def open_batches(inputs: Mapping[str, Genotypes], options: MergeOptions, store: Batch | None) -> list[Batch]:
     """Open the batches. A table that leaves its rows or its coding in doubt waits, and is read as the others show."""
+    if store:
+        inputs = _with_new_names(inputs, set(store.sample_columns[BATCH]))
     are_tables = [not isinstance(entry, xr.Dataset) and is_table(Path(redact(str(entry)))) for entry in inputs.values()]
     chips = [store.chip] if store else []
     batches = {}
@@ -239,6 +242,16 @@ def open_batches(inputs: Mapping[str, Genotypes], options: MergeOptions, store: 
             log.warning("%s: the merged store does not keep its variables %s.", batch.name, quoted(batch.others, 12))
     _require_one_ploidy([*filter(None, [store]), *batches.values()])
     return [batches[name] for name in inputs]
+
+
+def _with_new_names(inputs: Mapping[str, Genotypes], used: set[str]) -> dict[str, Genotypes]:
+    """Number each batch whose name the store has `used`. Every month's file may have the same one."""
+    renamed: dict[str, Genotypes] = {}
+    for name, entry in inputs.items():
+        numbered = (f"{name} ({number})" for number in count(2))
+        free = (each for each in numbered if each not in used and each not in inputs)
+        renamed[next(free) if name in used else name] = entry
+    return renamed
 
 
 def _open(path: PathLike, options: MergeOptions, takes_table_options: bool) -> xr.Dataset:

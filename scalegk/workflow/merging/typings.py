@@ -11,10 +11,10 @@ from scalegk.formats import layout
 from scalegk.formats.genotypes.call_chunks import CONFLICT
 from scalegk.formats.genotypes.call_writer import FILL
 from scalegk.genotypes import encode
+from scalegk.genotypes.call_bits import HARD_CALL
 from scalegk.typedefs import Array, Flags, Indexes
 
 _MISSING = -1
-_HARD_CALL = 0.1  # the furthest that a dosage is from the hard call that it gets, as in PLINK 2
 _AGREEMENT = 0.5  # the furthest that two dosages are apart if they agree
 _ROUNDING = 1e-6
 _OPTIONAL_TYPES = {"dosages": np.float32, "phased": bool, "conflicts": bool}
@@ -214,7 +214,7 @@ def _hard_calls(dosages: Array, haploid: Array | None, ploidy: int) -> Array:
     """Return the genotypes of the dosages that are near a whole number. A haploid call keeps its fill in any case."""
     whole = np.rint(dosages)
     genotypes = (whole >= np.arange(ploidy, 0, -1, dtype=np.float32)[:, None, None]).astype(np.int8)
-    is_near = np.abs(dosages - whole) <= _HARD_CALL + _ROUNDING
+    is_near = np.abs(dosages - whole) <= HARD_CALL + _ROUNDING
     if haploid is not None:
         haploid = haploid.astype(bool)
         is_near &= ~haploid | (genotypes[0] == genotypes[-1])

@@ -72,6 +72,14 @@ def test_only_a_chunk_that_gains_or_changes_a_call_is_replaced(store):
     assert {name.split(".")[1] for name in replaced(before, store)} == {"4"}  # the column that was not full
 
 
+def test_batches_of_one_name_stay_apart_and_one_that_comes_twice_changes_nothing(store):
+    for part in (slice(64, 80), slice(80, 100), slice(80, 100)):
+        before = files(store)
+        merged = sk.merge({"store": store, "calls.bed": COHORT.isel(samples=part)}, store)
+    assert not replaced(before, store)
+    assert merged["sample_batch"].values[64:].tolist() == ["calls.bed"] * 16 + ["calls.bed (2)"] * 20
+
+
 def test_dosages_add_an_array_and_leave_the_hard_calls(store):
     before = files(store)
     imputed = builders.dataset(np.nan_to_num(X[64:70], nan=0.7), "call_dosage", "t")

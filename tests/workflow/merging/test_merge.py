@@ -17,6 +17,7 @@ from scalegk.planning.costs import PROCESS_BYTES
 from scalegk.workflow.merging import budget
 from tests import builders
 from tests.batches import cohort, dosages_like, flip, respelt, spelt_calls, table, tiny, write_bed, write_vcf
+from tests.populations import mistyped
 
 
 @pytest.fixture
@@ -173,6 +174,28 @@ def test_a_t_markers_are_used_where_the_strand_is_that_of_the_batch_that_brought
     assert table(store, "variants").query("used == 'no'").outcome.iloc[0] == "A/T or C/G among strand flips"
 
 
+def test_two_families_that_are_fixed_for_opposite_alleles_of_a_t_markers(store, caplog):
+    """Each names only the allele that it has. The first has no call at one marker, and so names none there."""
+    x = 2.0 * (np.random.default_rng(0).random((40, 100)) < 0.5)
+    x[:, :30] = 2 * (np.arange(40) >= 20)[:, None]
+    x[:20, 30] = np.nan
+    ds = builders.dataset(x)
+    ds["variant_allele"].values[:30] = "A", "T"
+    first, second = (ds.isel(samples=slice(k, k + 20)).copy(deep=True) for k in (0, 20))
+    first["variant_allele"].values[:30, 1] = second["variant_allele"].values[:30, 0] = ""
+    first["variant_allele"].values[30] = ""
+    assert spelt_calls(sk.merge([first, second], store)) == spelt_calls(ds)
+    assert "names cannot show" not in caplog.text
+
+
+def test_typing_errors_make_no_other_individual_where_few_markers_vary(store):
+    random = np.random.default_rng(0)
+    x = random.binomial(2, 0.5 * (np.arange(5000) < 350), (100, 5000))
+    typings = [builders.dataset(mistyped(random, calls)) for calls in (x, x[[*range(19), 50]])]
+    with pytest.raises(sk.InputError, match=r"do: 's19' in [^;]*$"):
+        sk.merge(typings, store)
+
+
 def test_a_batch_with_another_kind_of_alleles_is_refused(store):
     _, ds = cohort(4, 30)
     coded = ds.assign(variant_allele=(("variants", "alleles"), [["1", "2"]] * 30))
@@ -260,7 +283,7 @@ def test_polyploids_and_phase(store):
     merged = sk.merge([first, second.assign(call_genotype_phased=(("variants", "samples"), [[False, True]]))], store)
     assert merged["call_genotype"].values.tolist() == [[[0, 0, 1, 0], [1, 1, 1, 0], [1, 1, 1, 0]]]
     assert merged["call_genotype_phased"].values.tolist() == [[False, False, True]]
-    with pytest.raises(sk.InputError, match=r"cohort\.vcz has ploidy 4, and batch 2 has 2"):
+    with pytest.raises(sk.InputError, match=r"cohort\.vcz has ploidy 4, and batch 2 \(2\) has 2"):
         sk.merge([store, tiny("d", m1=("A/G", "0/1"))], store)
 
 
