@@ -10,26 +10,29 @@ from operator import add
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.special import xlogy
 
 from scalegk.genotypes.call_bits import WORD, CallBits, count_bits
-from scalegk.genotypes.duplicates import LEAST_SHARED_CALLS, SAME_LINE, random_pairs, usual_discordance
+from scalegk.genotypes.duplicates import (
+    DISCORDANCE_OF_ERRORS,
+    LEAST_SHARED_CALLS,
+    SAME_LINE,
+    random_pairs,
+    usual_discordance,
+)
 from scalegk.genotypes.markers import Markers
 from scalegk.quality.panel import STRIP, Matches, Panel, as_planes, products
+from scalegk.quality.segments import judge_segments
 from scalegk.runtime.graph import Graph
 from scalegk.runtime.grid import owners_of_triangle
 from scalegk.runtime.progress import stage
 from scalegk.runtime.tiling import Tiling
 from scalegk.typedefs import Array, Flags, Floats, Indexes
 
-_ERRORS = 0.02  # the share of their calls at which two copies differ if each has 1% of errors
 _CLOSEST_RELATIVES = 0.15  # of the usual discordance, beyond which no allowance for errors may reach
 _IDENTICAL = 0.999  # the concordance from which two lines are one, whatever their history
 _FEWEST_SCREENED_CALLS = 20
 _TILES_IN_A_GRAPH = 4000
-_PAIRS_AT_ONCE = 10_000
-_WINDOWS = (1, 2, 4, 8, 16)  # their widths, in runs of 32 markers
-_SEGMENT = 18  # the log-likelihood ratio of a window's differences, which chance reaches once in 10⁸
+_DENSE = 3000  # shared calls, from which a map shows even the few segments of the closest sisters
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +48,7 @@ class Copies:
     near_isogenic
         Whether they differ in segments, and so are two individuals.
     may_be_sisters
-        Whether they are inbred lines that differ a little, where there is no map to show segments.
+        Whether the markers are too few, or lie too badly, to show that they do not.
     markers
         The number of markers at which samples were compared, which is zero if they could not be.
     """
@@ -70,33 +73,44 @@ class Copies:
 
 
 def find_copies(
-    screen: Panel, panel: Panel, markers: Markers, unmapped_lines: Flags, least_concordance: float | None
+    screen: Panel,
+    panel: Panel,
+    markers: Markers,
+    inbred: Flags,
+    has_map: bool,
+    inflation: float,
+    least_concordance: float | None,
 ) -> Copies:
     """Screen all pairs, and judge the close ones on the `panel`, which has these `markers`.
 
     Without a `least_concordance`, two copies may differ at a tenth of the calls at which two samples usually do.
-    `unmapped_lines` flags the inbred samples, if the markers have no map.
+    `inflation` is the markers' `error_inflation`.
     """
     usual = usual_discordance(*panel.compare(_count_differences, random_pairs(np.arange(panel.tiling.length))).T)
-    usual = max(usual, float(np.mean(markers.frequency * (1 - markers.frequency))))  # A few samples may all be copies.
-    most_discordance = _CLOSEST_RELATIVES * usual if least_concordance is None else 1 - least_concordance
+    allowance = min(inflation, 2)
+    # A few samples may all be copies.
+    usual = max(usual, allowance * float(np.mean(markers.frequency * (1 - markers.frequency))))
+    most_discordance = allowance * _CLOSEST_RELATIVES * usual if least_concordance is None else 1 - least_concordance
 
     pairs = _screen_all_pairs(screen, most_discordance).pairs[::-1]
     pairs = pairs[:, np.lexsort(pairs[::-1])]
     differences, shared = panel.compare(_count_differences, pairs).T
     limits = most_discordance * shared
     if least_concordance is None:
-        by_errors = _ERRORS * shared + 4.5 * np.sqrt(_ERRORS * shared)
-        limits = np.clip(by_errors, SAME_LINE * usual * shared, limits)
+        by_errors = inflation * DISCORDANCE_OF_ERRORS * shared
+        limits = np.clip(by_errors + 4.5 * np.sqrt(by_errors), SAME_LINE * usual * shared, limits)
     close = (shared >= LEAST_SHARED_CALLS) & (differences <= limits + 1e-9)
     pairs = pairs[:, close]
+    shared = shared[close]
+    concordance = 1 - differences[close] / shared
 
-    near_isogenic = np.zeros(pairs.shape[1], bool)
-    for span in Tiling.regular(pairs.shape[1], _PAIRS_AT_ONCE).slices:
-        near_isogenic[span] = _differ_in_segments(panel.compare(_count_by_run, pairs[:, span], _end_to_end))
-    concordance = 1 - differences[close] / shared[close]
-    may_be_sisters = unmapped_lines[pairs].all(axis=0) & (concordance < (least_concordance or _IDENTICAL))
-    return Copies(pairs, concordance, shared[close], near_isogenic, may_be_sisters & ~near_isogenic, len(markers.mean))
+    near_isogenic, in_one_region = judge_segments(panel, pairs)
+    # Where a line has near-isogenic sisters, it may have closer ones still, whose few segments a thin map misses.
+    among_sisters = np.isin(pairs, pairs[:, near_isogenic]).any(axis=0) & (shared < _DENSE)
+    lines_in_doubt = inbred[pairs].all(axis=0) & (among_sisters | (not has_map))
+    may_be_sisters = (lines_in_doubt & (concordance < _IDENTICAL)) | (in_one_region & has_map)
+    may_be_sisters &= ~near_isogenic & (least_concordance is None)
+    return Copies(pairs, concordance, shared, near_isogenic, may_be_sisters, len(markers.mean))
 
 
 def _screen_all_pairs(screen: Panel, most_discordance: float) -> Matches:
@@ -118,22 +132,6 @@ def _screen_all_pairs(screen: Panel, most_discordance: float) -> Matches:
             matches += graph.compute([graph.add_tree(add, tasks)], None if graphs > 1 else label)[0]
             advance()
     return matches
-
-
-def _differ_in_segments(counts: Array) -> Flags:
-    """Flag the pairs that have far more differences in some window than their rate over the genome would give.
-
-    `counts` has each pair's differences and shared calls in each run of 32 markers, (pairs, 2, runs).
-    """
-    cumulative = np.pad(np.cumsum(counts, axis=2, dtype=np.float32), ((0, 0), (0, 0), (1, 0)))
-    all_differences, all_shared = cumulative[..., -1:].transpose(1, 0, 2)
-    in_segments = np.zeros(len(counts), bool)
-    for width in _WINDOWS:
-        differences, shared = (cumulative[..., width:] - cumulative[..., :-width]).transpose(1, 0, 2)
-        expected = np.maximum(shared * all_differences / all_shared, 1e-9)
-        log_ratio = xlogy(differences, differences / expected) - differences + expected
-        in_segments |= np.any((differences > expected) & (log_ratio > _SEGMENT), axis=1)
-    return in_segments
 
 
 # What follows runs in tasks.
@@ -170,11 +168,3 @@ def _close_pairs(rows: Array, columns: Array, first_row: int, first_column: int,
 
 def _count_differences(first: CallBits, second: CallBits) -> Indexes:
     return np.column_stack([count_bits(bits) for bits in first.differences(second)])
-
-
-def _count_by_run(first: CallBits, second: CallBits) -> Array:
-    return np.stack([np.bitwise_count(np.ascontiguousarray(bits).view("<u4")) for bits in first.differences(second)], 1)
-
-
-def _end_to_end(first: Array, second: Array) -> Array:
-    return np.concatenate([first, second], axis=-1)

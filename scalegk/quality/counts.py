@@ -74,6 +74,16 @@ def calls_by_group(cohort: Cohort, groups: Indexes, count: int) -> Floats:
     return np.rint(cohort.total(_count_calls, membership.astype(float)).T)
 
 
+def heterozygosity_among(cohort: Cohort, markers: Markers, places: Indexes, counted: Flags) -> Floats:
+    """Return the `counted` samples' heterozygous calls over those expected, at the markers at these `places`."""
+    heterozygous, hard = cohort.total(_count_heterozygous, counted[:, None].astype(float), places, markers.ploidy)
+    return share(heterozygous, hard * _chance_of_both_alleles(markers[places]))
+
+
+def _chance_of_both_alleles(markers: Markers) -> Floats:
+    return 1 - markers.frequency**markers.ploidy - (1 - markers.frequency) ** markers.ploidy
+
+
 # What follows runs in tasks.
 
 
@@ -81,8 +91,7 @@ def _count_by_sample(calls: Calls, places: Indexes, markers: Markers) -> Floats:
     """Return the arrays of `SampleCounts` for one tile."""
     if len(places) < calls.markers:
         calls = calls.take(places)
-    frequency = markers.frequency
-    chance = 1 - frequency**markers.ploidy - (1 - frequency) ** markers.ploidy
+    chance = _chance_of_both_alleles(markers)
     called = calls.sum_by_sample(_is_called)
     hard = called if isinstance(calls, PackedCalls) else calls.sum_by_sample(_is_hard)
     heterozygous = calls.sum_by_sample(partial(_is_heterozygous, markers.ploidy))
@@ -119,6 +128,13 @@ def _count_genotypes(tile: HeldCalls, no_weights: Floats, ploidy: int) -> Floats
         for dosage in range(ploidy + 1):
             counts[dosage, span] = np.count_nonzero(whole == dosage, axis=1)
     return counts
+
+
+def _count_heterozygous(tile: HeldCalls, weights: Floats, places: Indexes, ploidy: int) -> Floats:
+    calls = tile.load().take(places)
+    return np.hstack(
+        [calls.back_project(recode, weights) for recode in (partial(_is_heterozygous, ploidy), _is_hard)]
+    ).T
 
 
 def _count_calls(tile: HeldCalls, membership: Floats) -> Floats:

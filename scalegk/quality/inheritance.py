@@ -9,7 +9,7 @@ many copies of an allele. For diploids, a parent that does not meet it is the op
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -22,7 +22,9 @@ from scalegk.typedefs import Array, Flags, Floats, Indexes
 _PLAUSIBLE = 0.25  # of the conflicts of a stranger: links with fewer show the rate of errors
 _MARGIN = 0.1  # of the conflicts of a stranger, which a true parent may have beyond that rate
 _USUAL_ERRORS = 0.1  # the same share, that errors are taken to give where few links show their rate
+_MOST_ERRORS = 0.45  # the same share, which a grandparent exceeds, and so errors are never taken to
 _FEW_LINKS = 10
+_AT_FIXED_MARKERS = np.array([0.01, 0.015, 0.01])  # each test's conflicts from 1% of errors, where nothing varies
 
 
 class Test(IntEnum):
@@ -67,6 +69,11 @@ class Links:
     def other(self) -> Indexes:
         """The offspring's other parent, or −1."""
         return self.of_partner(self.parent, -1)
+
+    @property
+    def selfed(self) -> Flags:
+        """Whether the parent is the other parent too."""
+        return self.parent == self.other
 
     @property
     def trios(self) -> Indexes:
@@ -124,7 +131,7 @@ def count_conflicts(offspring: CallBits, parent: CallBits, other: CallBits) -> I
     return counts
 
 
-def rates_of_strangers(markers: Markers) -> Floats:
+def _rates_of_strangers(markers: Markers) -> Floats:
     """Return about the share of these markers at which an unrelated sample conflicts, in each `Test`.
 
     For a pair it is that under Hardy–Weinberg equilibrium, which for diploids is the mean of 2p²q². The other parent
@@ -159,15 +166,27 @@ class Limits:
     given: float | None = None
 
     @classmethod
-    def learnt(cls, counts: Indexes, applies: Flags, strangers: Floats, given: float | None = None) -> "Limits":
+    def expected(cls, markers: Markers, inflation: float, given: float | None = None) -> "Limits":
+        """Return the limits at these markers before any link is seen. `inflation` is their `error_inflation`."""
+        strangers = _rates_of_strangers(markers)
+        errors = _USUAL_ERRORS * strangers + (inflation - 1) * _AT_FIXED_MARKERS
+        return cls(np.minimum(errors, _MOST_ERRORS * strangers), strangers, given)
+
+    def learnt(self, counts: Indexes, applies: Flags) -> "Limits":
         """Learn the rates of errors from the `counts` of those links to which each test `applies`, (links, tests)."""
-        errors = _USUAL_ERRORS * strangers
+        errors = self.errors.copy()
         for test in Test:
-            conflicts, shared = counts[applies[:, test], :, test].T
-            plausible = conflicts < _PLAUSIBLE * strangers[test] * shared + 2 * np.sqrt(errors[test] * shared)
+            conflicts, shared = counts[applies[:, test] & (counts[:, 1, test] > 0), :, test].T
+            if len(shared) < _FEW_LINKS:
+                continue
+            most_rate = _PLAUSIBLE * self.strangers[test]
+            median = np.median(conflicts / shared)
+            if median < _MOST_ERRORS * self.strangers[test]:  # Most parents are true, even where the calls are poor.
+                most_rate = max(most_rate, median + _MARGIN * self.strangers[test])
+            plausible = conflicts < most_rate * shared + 2 * np.sqrt(errors[test] * shared)
             if plausible.sum() >= _FEW_LINKS:
                 errors[test] = conflicts[plausible].sum() / shared[plausible].sum()
-        return cls(errors, strangers, given)
+        return replace(self, errors=errors)
 
     def most_conflicts(self, shared: Indexes) -> Floats:
         """Return the limit for so many `shared` calls, (…, tests). Chance exceeds it about once in a million."""
@@ -211,18 +230,18 @@ class Evidence:
     lone_line: Flags
 
     @classmethod
-    def of(cls, links: Links, counts: Indexes, inbred: Flags, strangers: Floats, given: float | None) -> "Evidence":
+    def of(cls, links: Links, counts: Indexes, inbred: Flags, expected: Limits) -> "Evidence":
         """Judge the links by their `counts`, given which samples are `inbred`."""
         has_partner = links.partner >= 0
         is_line = inbred[links.offspring]
         # The offspring of two lines may be their F1, or any number of generations further on.
         by_descent = has_partner & (is_line | (inbred[links.parent] & inbred[links.other]))
         applies = np.column_stack([~by_descent & ~is_line, has_partner & ~by_descent, by_descent])
-        limits = Limits.learnt(counts, applies, strangers, given)
+        limits = expected.learnt(counts, applies)
         exceeded = limits.exceeded(counts)
         failed = exceeded & applies
-        fails_alone = failed[:, Test.PAIR]
         fails_together = failed[:, Test.TRIO] | failed[:, Test.LINE]
+        fails_alone = failed[:, Test.PAIR] | (fails_together & links.selfed)
         either_fails_alone = fails_alone | links.of_partner(fails_alone, False)
         return cls(
             counts=counts,

@@ -86,7 +86,8 @@ class Search:
         only_ones = only_ones[
             ~only_ones.assign(link=links.offspring[only_ones["link"]]).duplicated(["link", "candidate"])
         ]
-        for best in (found[supported].sort_values("rate").drop_duplicates("link"), only_ones, self._couples(alone)):
+        with_other = found[supported].sort_values("rate").drop_duplicates("link")
+        for best in (with_other, only_ones, self._with_unlisted_mates(alone), self._couples(alone)):
             suggested[best["link"]] = best["candidate"]
         return suggested
 
@@ -161,11 +162,31 @@ class Search:
         """Return the links and candidates of the sire and dam that together fit each offspring best, if any do."""
         found = found.assign(offspring=self.links.offspring[found["link"]])
         is_sire = self.links.role[found["link"]] == 0
-        couples = found[is_sire].merge(found[~is_sire], on="offspring", suffixes=("", "_dam"))
-        offspring, sires, dams = couples[["offspring", "candidate", "candidate_dam"]].to_numpy().T
-        couples["rate"] = self._rates(offspring, sires, dams, np.full(len(couples), Test.TRIO))
-        best = couples.dropna().sort_values(["rate", "candidate"]).drop_duplicates("offspring")
-        return pd.DataFrame({name: np.append(best[name], best[f"{name}_dam"]) for name in ("link", "candidate")})
+        couples = found[is_sire].merge(found[~is_sire], on="offspring", suffixes=("", "_mate"))
+        # Every forebear of a selfed plant fits it, so the fewest conflicts would be no sign of its parent.
+        is_selfed = self.links.selfed[couples["link"]]
+        selfed = self._that_fit(couples[is_selfed & (couples["candidate"] == couples["candidate_mate"])])
+        crossed = self._that_fit(couples[~is_selfed])
+        best = pd.concat([crossed.drop_duplicates("offspring"), selfed.drop_duplicates("offspring", keep=False)])
+        return pd.DataFrame({name: np.append(best[name], best[f"{name}_mate"]) for name in ("link", "candidate")})
+
+    def _with_unlisted_mates(self, found: pd.DataFrame) -> pd.DataFrame:
+        """Return, where the pedigree has one parent, the candidate of the right sex that fits together with another.
+
+        That other is the parent whom the pedigree leaves out, and who fits just as well alone.
+        """
+        links = self.links
+        found = found[links.partner[found["link"]] < 0]
+        found = found.assign(offspring=links.offspring[found["link"]])
+        is_right_sex = self._likely_sexes[found["candidate"]] == SEX_OF_ROLE[links.role[found["link"]]]
+        couples = found[is_right_sex].merge(found[~is_right_sex], on="offspring", suffixes=("", "_mate"))
+        return self._that_fit(couples).drop_duplicates("offspring")
+
+    def _that_fit(self, couples: pd.DataFrame) -> pd.DataFrame:
+        """Return the couples that the calls confirm as the two parents of their offspring, the best first."""
+        offspring, candidates, mates = couples[["offspring", "candidate", "candidate_mate"]].to_numpy().T
+        rates = self._rates(offspring, candidates, mates, np.full(len(couples), Test.TRIO))
+        return couples.assign(rate=rates).dropna().sort_values(["rate", "candidate"])
 
     @cached_property
     def _confirmed_parents(self) -> Indexes:

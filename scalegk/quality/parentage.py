@@ -6,7 +6,7 @@ import numpy as np
 
 from scalegk.genotypes.hemizygous import UNKNOWN
 from scalegk.quality.counts import first_reasons, share
-from scalegk.quality.inheritance import Evidence, Links, Test, count_conflicts
+from scalegk.quality.inheritance import Evidence, Limits, Links, Test, count_conflicts
 from scalegk.quality.likely_parents import SEX_OF_ROLE, Relatives, Search
 from scalegk.quality.sexes import Sexes
 from scalegk.typedefs import Array, Flags, Floats, Indexes, Texts
@@ -62,11 +62,11 @@ class Parentage:
         return np.bincount(self.links.offspring[self.reason == ""], minlength=samples) == 2
 
 
-def check_parents(relatives: Relatives, strangers: Floats, most_conflicts: float | None) -> Parentage:
-    """Test each listed parent that is a sample. `strangers` has the rates of conflict of an unrelated one."""
+def check_parents(relatives: Relatives, expected: Limits) -> Parentage:
+    """Test each listed parent that is a sample."""
     links = Links.of(relatives.parents)
     counts = relatives.panel.compare(count_conflicts, links.trios)
-    evidence = Evidence.of(links, counts, relatives.inbred, strangers, most_conflicts)
+    evidence = Evidence.of(links, counts, relatives.inbred, expected)
     is_copy = relatives.individual[links.offspring] == relatives.individual[links.parent]
     is_copy &= ~relatives.inbred[links.offspring]
     wrong = evidence.fails_alone | is_copy

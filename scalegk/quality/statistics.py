@@ -13,7 +13,7 @@ from scalegk.genotypes.source import Source
 from scalegk.quality.call_rates import Chips
 from scalegk.quality.counts import SampleCounts, genotype_counts
 from scalegk.quality.hardy_weinberg import exact_p_values, inbreeding
-from scalegk.quality.sexes import SexChromosomes, Sexes
+from scalegk.quality.sexes import INBRED, SexChromosomes, Sexes
 from scalegk.typedefs import Flags, Floats, Indexes
 
 
@@ -93,6 +93,11 @@ class Statistics:
     def hard_calls(self) -> Floats:
         """How many samples have a hard call at each marker."""
         return self.genotypes.sum(axis=0)
+
+    @property
+    def inbred(self) -> Flags:
+        """Whether each sample is an inbred line."""
+        return self.at_common.relative_heterozygosity < INBRED
 
     def spread(self, map_order: Indexes, eligible: Flags, most: int) -> Indexes:
         """Return up to so many of each chip's `eligible` markers, spread evenly and in the order of the map.

@@ -11,7 +11,7 @@ from scalegk.genotypes.markers import Markers
 from scalegk.genotypes.recoding import fill_missing
 from scalegk.names import DUPLICATE
 from scalegk.quality.copies import Copies
-from scalegk.quality.counts import SampleCounts, first_reasons, share
+from scalegk.quality.counts import SampleCounts, first_reasons, heterozygosity_among, share
 from scalegk.quality.parentage import Parentage
 from scalegk.quality.statistics import Statistics
 from scalegk.quality.structure import Components
@@ -22,6 +22,7 @@ _AS_MANY_CALLS = 0.98  # of the best copy's, with which an earlier copy stays in
 _HARD = 0.9  # the share of a marker's dosages that must be hard calls for its F to be judged
 _LEAST_EXCESS = 1.3  # the relative heterozygosity of a mixture of two samples is about 1.6, and of a crossbred 1.2
 _LEAST_DEPARTURE = 0.25  # of a marker's F from the usual one
+_MANY_LINES = 0.25  # of the samples
 _SIGNIFICANT = 1e-6
 _DEVIATIONS = 5
 
@@ -121,6 +122,7 @@ def judge_markers(
         # Heterozygotes are the first to be lost among uncertain dosages.
         judged = statistics.common & (rates >= least) & (statistics.hard_calls >= _HARD * statistics.marker_calls)
         excess, deficit, usual = _departures(statistics, judged)
+        excess[excess] = _beyond_crosses(cohort, statistics, np.flatnonzero(excess))
         deficit[deficit] = _beyond_structure(cohort, statistics, np.flatnonzero(deficit), components.scores, usual)
         faults |= {"too many heterozygotes": excess, "too few heterozygotes": deficit}
     return Verdicts(first_reasons(faults), rates, least)
@@ -171,6 +173,17 @@ def _departures(statistics: Statistics, judged: Flags) -> tuple[Flags, Flags, fl
     # A few rare homozygotes give a high F by chance. Polyploids have no p-value.
     deficit = judged & (inbreeding > np.maximum(high, usual + margin)) & ~(statistics.p_values > _SIGNIFICANT)
     return excess, deficit, usual
+
+
+def _beyond_crosses(cohort: Cohort, statistics: Statistics, places: Indexes) -> Flags:
+    """Flag those markers at these `places` whose heterozygotes are not just the hybrids in a cohort of lines.
+
+    All the crosses of one tester are heterozygous for its rare alleles.
+    """
+    lines = statistics.inbred
+    if not len(places) or lines.mean() < _MANY_LINES:
+        return np.ones(len(places), bool)
+    return heterozygosity_among(cohort, statistics.markers, places, lines) > _LEAST_DEPARTURE
 
 
 def _beyond_structure(cohort: Cohort, statistics: Statistics, places: Indexes, scores: Floats, usual: float) -> Flags:

@@ -39,7 +39,7 @@ def describe_quality(checked: xr.Dataset) -> list[str]:
     is_duplicate = checked["pair_duplicate"].values
     sentences.append(f"Pairs of duplicates: {is_duplicate.sum():,}.")
     if sisters := int(checked["pair_may_be_sisters"].sum()):
-        sentences.append(f"Of those, {sisters:,} may be sister lines, which only a map could show, and so are kept.")
+        sentences.append(f"Of those, {sisters:,} may be sisters that these markers cannot tell apart, and so are kept.")
     if not is_duplicate.all():
         sentences.append(f"Near-isogenic pairs, which differ in segments and are kept: {np.sum(~is_duplicate):,}.")
     return [*sentences, _describe_links(checked)]

@@ -35,7 +35,7 @@ QUALITY_VARIABLES: dict[str, tuple[tuple[str, ...], str]] = {
     "pair_concordance": (_PAIR, "The share of the compared markers at which their calls agree."),
     "pair_markers": (_PAIR, "How many were compared."),
     "pair_duplicate": (_PAIR, "Whether their differences are scattered, as errors are, and not in segments."),
-    "pair_may_be_sisters": (_PAIR, "Whether they are lines without a map to show segments, and so are both kept."),
+    "pair_may_be_sisters": (_PAIR, "Whether they may be sisters that the markers cannot part, and so both stay."),
     # Parents
     "link_id": (_LINK, "An offspring that has a listed parent among the samples."),
     "link_role": (_LINK, "sire or dam."),

@@ -13,17 +13,16 @@ from scalegk.dataset.genotypes import source_of
 from scalegk.genotypes import windows
 from scalegk.genotypes.call_bits import best_of_stretches
 from scalegk.genotypes.cohort import Cohort
-from scalegk.genotypes.duplicates import LEAST_SHARED_CALLS
+from scalegk.genotypes.duplicates import LEAST_SHARED_CALLS, error_inflation
 from scalegk.genotypes.source import Source
 from scalegk.planning.plan import size_text
 from scalegk.planning.quality import COMPONENT_MARKERS, PANEL_MARKERS, SCREEN_MARKERS, QualityPlan, plan_quality
 from scalegk.quality.copies import Copies, find_copies
-from scalegk.quality.inheritance import rates_of_strangers
+from scalegk.quality.inheritance import Limits
 from scalegk.quality.likely_parents import Relatives
 from scalegk.quality.panel import Panel
 from scalegk.quality.parentage import Parentage, check_parents
 from scalegk.quality.pedigrees import listed_parents
-from scalegk.quality.sexes import INBRED
 from scalegk.quality.statistics import Statistics
 from scalegk.quality.structure import Components, principal_components
 from scalegk.quality.verdicts import Thresholds, Verdicts, judge_markers, judge_samples
@@ -37,7 +36,7 @@ log = logging.getLogger(__name__)
 
 COMPONENTS = 10
 _MANY = 0.25  # of the samples
-_FEW_COPIES = 10
+_FEW = 10  # samples or links
 _ENOUGH_SHARED_MARKERS = 300
 
 
@@ -63,7 +62,7 @@ def check_quality(ds: xr.Dataset, thresholds: Thresholds, keep_duplicates: bool,
         components = _components(cohort, statistics, map_order, samples.passed)
         markers = judge_markers(cohort, statistics, thresholds, samples, components)
 
-    _warn(source, statistics, samples, markers)
+    _warn(source, statistics, samples, markers, parentage)
     result = quality_dataset(source, statistics, samples, markers, components, copies, parentage, parent_names)
     return result.assign_attrs(created=datetime.now(UTC).isoformat(timespec="seconds"), versions=dict(versions()))
 
@@ -94,19 +93,20 @@ def _compare_samples(
     log.info("Samples are compared at %d common autosomal markers.", len(chosen))
     panel = Panel.of(cohort, chosen, markers.ploidy, plan.slab_markers)
     screen = Panel.of(cohort, statistics.spread(map_order, common, SCREEN_MARKERS), markers.ploidy)
-    inbred = statistics.at_common.relative_heterozygosity < INBRED
-    copies = find_copies(screen, panel, markers[chosen], inbred & (not has_map), thresholds.concordance)
+    inbred = statistics.inbred
+    inflation = error_inflation(markers[statistics.autosomal], statistics.marker_calls[statistics.autosomal])
+    copies = find_copies(screen, panel, markers[chosen], inbred, has_map, inflation, thresholds.concordance)
     if np.all(parents < 0):
         return copies, Parentage.none()
     relatives = Relatives(screen, panel, parents, statistics.sexes, copies.individuals(samples), inbred)
-    return copies, check_parents(relatives, rates_of_strangers(markers[chosen]), thresholds.conflict_rate)
+    return copies, check_parents(relatives, Limits.expected(markers[chosen], inflation, thresholds.conflict_rate))
 
 
 def _is_one_region(source: Source, copies: Copies) -> bool:
     """Say whether, and warn that, many samples are alike because all markers lie on one contig, as around a gene."""
     samples = len(source.samples)
     spare_copies = samples - len(np.unique(copies.individuals(samples)))
-    if source.contigs is None or len(set(source.contigs)) > 1 or spare_copies <= max(_MANY * samples, _FEW_COPIES):
+    if source.contigs is None or len(set(source.contigs)) > 1 or spare_copies <= max(_MANY * samples, _FEW):
         return False
     log.warning(
         "Duplicates and parents are not checked. All markers are on one contig, and %d samples have the same calls "
@@ -128,7 +128,7 @@ def _components(cohort: Cohort, statistics: Statistics, map_order: Indexes, pass
     return principal_components(cohort, statistics.markers, chosen, passed, COMPONENTS)
 
 
-def _warn(source: Source, statistics: Statistics, samples: Verdicts, markers: Verdicts) -> None:
+def _warn(source: Source, statistics: Statistics, samples: Verdicts, markers: Verdicts, parentage: Parentage) -> None:
     """Warn of what fails no one, and of a result that should be doubted."""
     report_dropped("samples have calls that suggest the other sex", source.samples[statistics.sexes.mismatched])
     if samples.passed.mean() < 1 - _MANY:
@@ -136,6 +136,14 @@ def _warn(source: Source, statistics: Statistics, samples: Verdicts, markers: Ve
             "Only %d of %d samples pass. Check the limits, and give --keep-duplicates if they are clones.",
             samples.passed.sum(),
             len(samples.passed),
+        )
+    failed_links = np.sum(~parentage.passed)
+    if failed_links > max(len(parentage.passed) / 2, _FEW):
+        log.warning(
+            "%d of %d links to a parent fail. Check the ids and the pedigree. If the calls are poor, as at low "
+            "coverage, give a --conflict-rate above the usual one in parentage.csv.",
+            failed_links,
+            len(parentage.passed),
         )
     labels = source.variants.labels
     shared_names = set(labels[markers.passed]) & set(labels[~markers.passed])

@@ -9,10 +9,10 @@ from scalegk.analysis.analysis import Analysis
 from scalegk.errors import quoted
 from scalegk.genotypes.call_bits import CallBits, packed
 from scalegk.genotypes.cohort import Cohort
-from scalegk.genotypes.duplicates import LEAST_SHARED_CALLS, Fingerprints
-from scalegk.genotypes.markers import Markers
+from scalegk.genotypes.duplicates import LEAST_SHARED_CALLS, Fingerprints, error_inflation
+from scalegk.genotypes.markers import Census
 from scalegk.quality.counts import SampleCounts
-from scalegk.quality.inheritance import Evidence, Links, count_conflicts, rates_of_strangers
+from scalegk.quality.inheritance import Evidence, Limits, Links, count_conflicts
 from scalegk.quality.panel import compare_cases
 from scalegk.quality.pedigrees import listed_parents
 from scalegk.quality.sexes import INBRED, SexChromosomes
@@ -55,13 +55,14 @@ def point_out_suspects(analysis: Analysis) -> None:
     links = Links.of(listed_parents(analysis.training.ds, ids)[0])
     if not len(links):
         return
-    markers = genotypes.markers
-    conflicting = _conflicting(links, cohort, markers, fingerprints, np.ones(len(markers.mean), bool))
+    census = genotypes.census
+    markers = census.markers
+    conflicting = _conflicting(links, cohort, census, fingerprints, np.ones(len(markers.mean), bool))
     if conflicting.any():  # A son has no X from his sire. To find that chromosome takes a pass over the calls.
         sexes = source.sex_of_ids[: cohort.tiling.length]
         autosomal = SexChromosomes.find(cohort, markers, source.contigs, sexes).autosomal
         if not autosomal.all():
-            conflicting = _conflicting(links, cohort, markers, fingerprints, autosomal)
+            conflicting = _conflicting(links, cohort, census, fingerprints, autosomal)
     if conflicting.any():
         log.warning(
             "The calls of %d samples conflict with their listed parents, such as %s. scalegk qc tests each parent, and "
@@ -80,16 +81,18 @@ def _without_relatives(cohort: Cohort, samples: int) -> Cohort:
     return replace(cohort, tiling=tiling, tiles=cohort.tiles[:count], ids=cohort.ids[: tiling.length])
 
 
-def _conflicting(links: Links, cohort: Cohort, markers: Markers, fingerprints: Fingerprints, used: Flags) -> Flags:
+def _conflicting(links: Links, cohort: Cohort, census: Census, fingerprints: Fingerprints, used: Flags) -> Flags:
     """Flag the links that conflict at those of the fingerprints' markers that are `used`."""
     in_use = used[fingerprints.chosen]
     if in_use.sum() < LEAST_SHARED_CALLS:
         return np.zeros(len(links), bool)
+    markers = census.markers
     chosen = fingerprints.chosen[in_use]
     bits = CallBits(fingerprints.bits.at_least & packed(in_use))
     inbred = SampleCounts.of(cohort, markers, np.isin(np.arange(len(used)), chosen)).relative_heterozygosity < INBRED
     counts = compare_cases(count_conflicts, bits, links.trios)
-    evidence = Evidence.of(links, counts, inbred, rates_of_strangers(markers[chosen]), None)
+    inflation = error_inflation(markers[used], census.tally.called[used])
+    evidence = Evidence.of(links, counts, inbred, Limits.expected(markers[chosen], inflation))
     return evidence.fails_alone | evidence.fails_jointly
 
 

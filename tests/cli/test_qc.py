@@ -53,6 +53,11 @@ def test_the_wheat_panel_stays_whole(data):
     assert (checked["variant_hwe_p_value"] < 1e-6).mean() > 0.99
 
 
+def test_errors_that_cluster_on_a_chromosome_do_not_part_two_copies_of_a_mouse(data):
+    checked = sk.qc(sk.open_genotypes(data / "mice" / "mouse_hs1940.bed"))
+    assert checked["pair_duplicate"].values.tolist() == [True] * 9
+
+
 def test_the_markers_of_one_gene_make_no_duplicates(data, caplog):
     checked = sk.qc(sk.open_genotypes(data / "lct" / "LCT.bed"))
     assert checked["sample_passed"].all()

@@ -145,6 +145,79 @@ def test_near_isogenic_lines_are_no_duplicates():
     assert without_map["sample_passed"].all()
 
 
+def test_no_line_of_a_narrow_cross_is_lost_on_a_thin_map():
+    """The parents of the first thirty lines differ only on parts of five chromosomes."""
+    random = np.random.default_rng(13)
+    inbreds = np.repeat(populations.founders(random, 62, 1600, ploidy=1), 2, axis=1)
+    is_shared = (np.arange(1600) >= 400) | (np.arange(1600) % 80 >= 40)
+    inbreds[1][:, is_shared] = inbreds[0][:, is_shared]
+    family = doubled_haploids(random, cross(random, inbreds[[0] * 30], inbreds[[1] * 30]))
+    checked = sk.qc(dataset(mistyped(random, np.concatenate([family, inbreds[2:], inbreds[-1:]]).sum(axis=1))))
+    assert failures(checked) == {"s90": "duplicate of s89"}
+    assert len(pairs(checked, duplicate=False)) > 30
+
+
+def test_full_sibs_are_kept_where_two_chips_share_only_one_region():
+    random = np.random.default_rng(14)
+    x = populations.herd(random, generations=2).x
+    x[::2, :1960] = x[1::2, 2040:] = np.nan
+    checked = sk.qc(dataset(mistyped(random, x)))
+    assert checked.sizes["pairs"]
+    assert checked["sample_passed"].all()
+
+
+def test_errors_at_fixed_markers_are_allowed_for_among_few_samples():
+    """There any wrong call makes its marker a common one."""
+    random = np.random.default_rng(15)
+    adults = populations.founders(random, 3, 4000, frequency=random.beta(0.25, 0.9, 4000))
+    x = np.concatenate([adults, cross(random, adults[[0, 0]], adults[[1, 1]])]).sum(axis=1)
+    parents = np.array([[-1, -1]] * 3 + [[0, 1], [2, 1]])
+    assert wrong_parents(sk.qc(dataset(mistyped(random, x), parents))).keys() == {("s4", "sire")}
+    assert pairs(sk.qc(dataset(mistyped(random, x[[0, 0]])))) == {("s0", "s1")}
+    assert not sk.qc(dataset(mistyped(random, x[3:]))).sizes["pairs"]
+
+
+def test_poor_calls_do_not_fail_every_parent(caplog):
+    random = np.random.default_rng(16)
+    animals = populations.herd(random, generations=2)
+    animals.parents[150, 0] = np.setdiff1d(np.arange(0, 100, 2), animals.parents)[0]
+    assert wrong_parents(sk.qc(dataset(mistyped(random, animals.x, 0.04), animals.parents))).keys() == {
+        ("s150", "sire")
+    }
+    sk.qc(dataset(mistyped(random, animals.x, 0.15), animals.parents))
+    assert "200 of 200 links to a parent fail" in caplog.text
+
+
+def test_a_pedigree_of_sires_alone_gets_the_sire_and_not_the_dam():
+    random = np.random.default_rng(17)
+    animals = populations.herd(random, generations=2, markers=2000)
+    true_sire = animals.parents[110, 0]
+    animals.parents[:, 1] = -1
+    animals.parents[110, 0] = animals.parents[190, 0]
+    checked = sk.qc(dataset(mistyped(random, animals.x), animals.parents))
+    assert wrong_parents(checked) == {("s110", "sire"): f"s{true_sire}"}
+
+
+def test_no_forebear_is_suggested_for_the_parent_of_a_selfed_plant():
+    random = np.random.default_rng(18)
+    plants = [populations.founders(random, 20, 2000)]
+    for _ in range(3):
+        plants.append(cross(random, plants[-1], plants[-1]))
+    parents = np.maximum(np.arange(80) - 20, -1)[:, None].repeat(2, axis=1)
+    parents[[25, 70]] += 1
+    checked = sk.qc(dataset(mistyped(random, np.concatenate(plants).sum(axis=1)), parents))
+    expected = {"s25": "s5", "s70": ""}
+    assert wrong_parents(checked) == {(name, role): expected[name] for name in expected for role in ("sire", "dam")}
+
+
+def test_a_tester_s_rare_alleles_pass_among_lines_and_two_loci_in_one_do_not():
+    random = np.random.default_rng(19)
+    inbreds = np.repeat(populations.founders(random, 300, 2000, ploidy=1), 2, axis=1)
+    x = np.concatenate([inbreds, cross(random, inbreds[[0] * 30], inbreds[1:31])]).sum(axis=1)
+    x[:, 0] = random.integers(2, size=330)
+    assert failures(sk.qc(dataset(mistyped(random, x))), "variant") == {"m0": "too many heterozygotes"}
+
+
 def test_a_testcross_and_many_clones():
     """No two hybrids of one tester have opposing homozygotes. Of forty clones, one stays."""
     random = np.random.default_rng(11)
