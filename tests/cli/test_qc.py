@@ -45,6 +45,18 @@ def test_the_files_and_their_use(cli, tmp_path):
     assert "--overwrite" in cli("qc", bed, "--out", out, status=2).output
 
 
+def test_the_lists_hold_any_id(cli, tmp_path):
+    names = ["id", "Smith, J", "rs1;rs2", "1:100:A:C,T", '"Daisy"', "'=x", "=x", "a\tb", "007", "7"]
+    ds = builders.dataset(builders.dosages(20, 100))
+    ds["sample_id"].values[:10] = ds["variant_id"].values[:10] = names
+    sk.write_genotypes(ds, tmp_path / "calls.vcz")
+    cli("qc", tmp_path / "calls.vcz", "--out", tmp_path / "qc")
+    clean = sk.select(ds, keep=tmp_path / "qc" / "keep.txt", extract=tmp_path / "qc" / "extract.txt")
+    checked = sk.qc(ds)
+    for kind in ("sample", "variant"):
+        assert list(clean[f"{kind}_id"].values) == list(ds[f"{kind}_id"].values[checked[f"{kind}_passed"].values])
+
+
 def test_the_wheat_panel_stays_whole(data):
     checked = sk.qc(sk.open_genotypes(data / "wheat" / "markers.csv"))
     assert checked["sample_passed"].all()

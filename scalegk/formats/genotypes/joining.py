@@ -59,7 +59,8 @@ def _sample_orders(
         part_ids = layout.sample_ids(part)
         if unshared := set(ids).symmetric_difference(part_ids):
             raise InputError(
-                f"{first_name} and {name} must have the same samples, and only one has {quoted(sorted(unshared))}."
+                f"{first_name} and {name} must have the same samples, and only one has {quoted(sorted(unshared))}. "
+                "If they are batches, make one cohort of them with scalegk merge."
             )
         _, part_ploidy = layout.call_array(part)
         if part_ploidy != ploidy or part.attrs.get(CODING) != first.attrs.get(CODING):

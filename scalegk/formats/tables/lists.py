@@ -33,6 +33,9 @@ def _read_words(path: TableSource, known: Set[str]) -> list[list[str]]:
     lines: list[list[str]] = []
     with open_text(path) as file:
         for line in file:
+            if line.strip() and tidy(line) in known:  # An id with a line to itself may hold anything.
+                lines.append([tidy(line)])
+                continue
             cells = [cell for text in _CELL_SEPARATOR.split(line) if (cell := unprotect(tidy(text).strip('"')))]
             is_header = not lines and len(cells) > 1 and any(map(is_like_ids, cells))
             words = []
