@@ -53,6 +53,7 @@ def test_the_tutorial(cli, data, tmp_path, monkeypatch):
     assert_allclose(pd.read_csv("scores/predictions.csv", index_col="id").genetic_value[best.index], best, atol=1e-6)
 
 
+@pytest.mark.usefixtures("sgkit")
 def test_the_page_on_large_files(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_vcf(tmp_path / "herd.vcf.gz", builders.dosages(30, 40))

@@ -1,7 +1,6 @@
 """The parameters that all functions of `scalegk.kernels` have beside their own: the keys of a term."""
 
 import inspect
-import textwrap
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
@@ -43,7 +42,7 @@ def kernel_function(function: Callable[..., Kernel]) -> Callable[..., Kernel]:
     added = [inspect.Parameter(key, keyword_only, default=None, annotation=kind) for key, kind in types.items()]
     with_keys.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *added])  # type: ignore[attr-defined]
     if function.__doc__:  # python -OO drops it
-        before, returns, after = function.__doc__.partition("\n    {returns}")
-        heading = "" if signature.parameters else "\n    Parameters\n    ----------\n"
-        with_keys.__doc__ = before + heading + textwrap.indent(descriptions, "    ") + returns + after
+        before, returns, after = inspect.cleandoc(function.__doc__).partition("\n{returns}")
+        heading = "" if signature.parameters else "\nParameters\n----------\n"
+        with_keys.__doc__ = before + heading + descriptions + returns + after
     return with_shared_text(with_keys)
