@@ -129,6 +129,12 @@ class ClusterMonitor:
         log.info("Workers now: %d.", len(workers))
         return workers
 
+    def count_lost_nodes_once(self) -> None:
+        """Have the scheduler count workers that die together as one death, for as long as the client is there."""
+        from scalegk.runtime.lost_nodes import CountLostNodeOnce  # This imports distributed, which is slow.
+
+        self.call(lambda: self.client.register_plugin(CountLostNodeOnce(self.client.id)))
+
     # Checks of the workers.
 
     def require(self, check: Check) -> None:

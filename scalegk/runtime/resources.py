@@ -242,8 +242,9 @@ class Runtime:
                 settings = {"scheduler": scheduler, "num_workers": self._threads}
             else:  # The only arrays in our graphs are blocks of vectors, and they have to travel.
                 settings = {"distributed.admin.large-graph-warning-threshold": "2GB"}
-                stack.enter_context(monitored(client, self.min_workers, self.worker_timeout))
+                cluster = stack.enter_context(monitored(client, self.min_workers, self.worker_timeout))
                 preflight.check_versions()
+                cluster.count_lost_nodes_once()
             stack.enter_context(dask.config.set(settings))
             yield
 

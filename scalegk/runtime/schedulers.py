@@ -41,19 +41,19 @@ def active_client() -> Any:
 
 
 @contextmanager
-def monitored(client: Any, min_workers: int, timeout: float) -> Iterator[None]:
+def monitored(client: Any, min_workers: int, timeout: float) -> Iterator[ClusterMonitor]:
     """Run all graphs under one monitor while the block runs, those of lazy arrays included."""
     outer = _monitor.get()
     if outer is not None and (outer.min_workers, outer.timeout) == (min_workers, timeout):
         with outer.checking_newcomers():
-            yield
+            yield outer
         return
     monitor = ClusterMonitor(client, min_workers, timeout)
     scheduler = _MonitoredScheduler(dask.config.get("scheduler", None))
     token = _monitor.set(monitor)
     try:
         with monitor.opened(), dask.config.set(scheduler=scheduler):
-            yield
+            yield monitor
     finally:
         _monitor.reset(token)
 

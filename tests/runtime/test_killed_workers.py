@@ -2,10 +2,15 @@
 
 import os
 import random
+import signal
+import time
+from collections import Counter
 from itertools import count
 
+import dask
 import pytest
 import xarray as xr
+from distributed import Client
 
 import scalegk as sk
 from scalegk.errors import ResourceError
@@ -137,6 +142,74 @@ def test_all_workers_are_killed_at_once(cluster, after_each_graph, force, tmp_pa
         result = fit(tmp_path, "cg", progress=start_two, variances=KNOWN)
     xr.testing.assert_allclose(result, expected, rtol=0, atol=1e-7)
     assert "has no workers" in caplog.text
+
+
+def lose_workers_one_by_one(cluster):
+    """Kill all workers, following the task that has met the most deaths, and return how many that has met."""
+    deaths_of_task = Counter()
+    clusters.wait_until(lambda: any(cluster.client.processing().values()))
+    while cluster.workers:
+        tasks_at = cluster.client.processing()
+        tasks_of = {name: tasks_at[address] for name, address in cluster.addresses().items()}
+        deaths = {name: max((deaths_of_task[key] for key in keys), default=-1) for name, keys in tasks_of.items()}
+        victim = max(deaths, key=deaths.get)
+        deaths_of_task.update(tasks_of[victim])
+        cluster.kill_worker(victim)
+        cluster.settle()
+    return max(deaths_of_task.values())
+
+
+@pytest.mark.parametrize("fatal_graph", [3, 30])
+def test_a_node_of_many_workers_is_lost(fatal_graph, cluster, monkeypatch, force, tmp_path):
+    """The scheduler hands the tasks of each dead worker to those that it has not yet missed."""
+    monkeypatch.setattr(grid, "NARROWEST_BAND", 1)
+    force(matrix_free=False)
+    expected = fit(tmp_path, "cg", variances=KNOWN)
+    submit = ClusterMonitor.submit
+    numbers = count(1)
+    most_deaths = []
+
+    def submit_to_lost_node(*arguments, **options):
+        if next(numbers) != fatal_graph:
+            return submit(*arguments, **options)
+        for process in cluster.workers.values():
+            os.kill(process.pid, signal.SIGSTOP)
+        futures = submit(*arguments, **options)
+        most_deaths.append(lose_workers_one_by_one(cluster))
+        cluster.scale(2)
+        return futures
+
+    cluster.scale(WORKERS)
+    monkeypatch.setattr(ClusterMonitor, "submit", submit_to_lost_node)
+    with cluster.client.as_current():
+        result = fit(tmp_path, "cg", variances=KNOWN)
+    xr.testing.assert_allclose(result, expected, rtol=0, atol=1e-7)
+    assert most_deaths[0] >= 4  # Left to itself, Dask would have given that task up.
+
+
+def test_a_task_that_kills_its_workers_ends_the_job(cluster):
+    def die_after_a_heartbeat():
+        time.sleep(1)
+        os._exit(1)
+
+    cluster.scale(WORKERS)
+    dying = pytest.raises(ResourceError, match="Workers died 4 times")
+    with cluster.client.as_current(), sk.Runtime().activate(), dying:
+        dask.delayed(die_after_a_heartbeat)().compute()
+    for name in cluster.workers.keys() - cluster.addresses().keys():
+        cluster.kill_worker(name)
+    assert cluster.workers
+
+
+def test_a_client_leaves_no_plugin_on_the_scheduler(cluster):
+    def plugins():
+        return cluster.client.run_on_scheduler(lambda dask_scheduler: set(dask_scheduler.plugins))
+
+    earlier = plugins()
+    client = Client(scheduler_file=cluster.scheduler_file, set_as_default=False)
+    with client, client.as_current(), sk.Runtime().activate():
+        assert len(plugins() - earlier) == 1
+    clusters.wait_until(lambda: plugins() == earlier)
 
 
 def test_vectors_are_not_made_again_on_another_kind_of_cpu(cluster, after_each_graph, force, tmp_path):
