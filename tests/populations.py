@@ -38,6 +38,17 @@ def mistyped(random, x, rate=0.01, missing=0.01, ploidy=2):
     return np.where(random.random(x.shape) < missing, np.nan, x)
 
 
+def sequenced(random, x, depth, error=0.005):
+    """The posterior mean dosages of diploids, from reads at this mean depth and the allele frequencies."""
+    reads = random.poisson(depth, x.shape)
+    chances = np.array([error, 0.5, 1 - error])
+    counted = random.binomial(reads, chances[x.astype(int)])
+    p = x.mean(axis=0) / 2
+    priors = [(1 - p) ** 2, 2 * p * (1 - p), p**2]
+    weights = [prior * q**counted * (1 - q) ** (reads - counted) for prior, q in zip(priors, chances, strict=True)]
+    return ((weights[1] + 2 * weights[2]) / sum(weights)).round(2)
+
+
 @dataclass
 class Herd:
     """True dosages, the places of each one's sire and dam or −1, sexes as 1 and 2, and generations."""

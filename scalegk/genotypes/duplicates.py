@@ -13,6 +13,7 @@ from scalegk.genotypes.call_bits import WORD, CallBits, best_of_stretches, call_
 from scalegk.genotypes.calls import Calls
 from scalegk.genotypes.cohort import Cohort
 from scalegk.genotypes.markers import Census, Markers
+from scalegk.genotypes.uncertain_dosages import differ_where_uncertain
 from scalegk.typedefs import Array, Flags, Floats, Indexes
 
 SAME_LINE = 0.1  # the most that two copies differ, as a share of what two different samples do
@@ -128,7 +129,17 @@ class Fingerprints:
 def duplicate_pairs(cohort: Cohort, census: Census, candidates: Indexes) -> Indexes:
     """Return pairs of the `candidates`, (2, pairs), that connect all copies of each line."""
     fingerprints = Fingerprints.of(cohort, census)
-    return np.empty((2, 0), np.intp) if fingerprints is None else fingerprints.duplicates(candidates)
+    if fingerprints is None:
+        return np.empty((2, 0), np.intp)
+    return confirmed_by_dosages(cohort, census, fingerprints.duplicates(candidates))
+
+
+def confirmed_by_dosages(cohort: Cohort, census: Census, pairs: Indexes) -> Indexes:
+    """Return those of some `pairs` with the same hard calls whose other dosages are alike too."""
+    if not census.tally.fractional:
+        return pairs
+    markers = census.markers
+    return pairs[:, ~differ_where_uncertain(cohort, markers, are_common(markers), census.tally.called, pairs)]
 
 
 def _fingerprint(calls: Calls, chosen: Indexes, markers: Markers) -> Array:

@@ -65,6 +65,16 @@ class Copies:
         """Return no pairs."""
         return cls(np.empty((2, 0), np.intp), np.empty(0), np.empty(0, np.intp), np.empty(0, bool), np.empty(0, bool))
 
+    def __getitem__(self, kept: Flags) -> "Copies":
+        return Copies(
+            self.pairs[:, kept],
+            self.concordance[kept],
+            self.shared[kept],
+            self.near_isogenic[kept],
+            self.may_be_sisters[kept],
+            self.markers,
+        )
+
     def individuals(self, samples: int) -> Indexes:
         """Return a number for each of so many samples, which duplicates share."""
         duplicates = self.pairs[:, ~self.near_isogenic & ~self.may_be_sisters]

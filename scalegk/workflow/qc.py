@@ -15,6 +15,7 @@ from scalegk.genotypes.call_bits import best_of_stretches
 from scalegk.genotypes.cohort import Cohort
 from scalegk.genotypes.duplicates import LEAST_SHARED_CALLS, error_inflation
 from scalegk.genotypes.source import Source
+from scalegk.genotypes.uncertain_dosages import differ_where_uncertain
 from scalegk.planning.plan import size_text
 from scalegk.planning.quality import COMPONENT_MARKERS, PANEL_MARKERS, SCREEN_MARKERS, QualityPlan, plan_quality
 from scalegk.quality.copies import Copies, find_copies
@@ -96,6 +97,8 @@ def _compare_samples(
     inbred = statistics.inbred
     inflation = error_inflation(markers[statistics.autosomal], statistics.marker_calls[statistics.autosomal])
     copies = find_copies(screen, panel, markers[chosen], inbred, has_map, inflation, thresholds.concordance)
+    if thresholds.concordance is None and np.any(statistics.hard_calls < statistics.marker_calls):
+        copies = copies[~differ_where_uncertain(cohort, markers, common, statistics.marker_calls, copies.pairs)]
     if np.all(parents < 0):
         return copies, Parentage.none()
     relatives = Relatives(screen, panel, parents, statistics.sexes, copies.individuals(samples), inbred)

@@ -9,7 +9,7 @@ from scalegk.analysis.analysis import Analysis
 from scalegk.errors import quoted
 from scalegk.genotypes.call_bits import CallBits, packed
 from scalegk.genotypes.cohort import Cohort
-from scalegk.genotypes.duplicates import LEAST_SHARED_CALLS, Fingerprints, error_inflation
+from scalegk.genotypes.duplicates import LEAST_SHARED_CALLS, Fingerprints, confirmed_by_dosages, error_inflation
 from scalegk.genotypes.markers import Census
 from scalegk.quality.counts import SampleCounts
 from scalegk.quality.inheritance import Evidence, Limits, Links, count_conflicts
@@ -43,7 +43,7 @@ def point_out_suspects(analysis: Analysis) -> None:
 
     # In the order of the ids, so that the order of the files plays no part.
     pairs = fingerprints.duplicates(np.argsort(ids), sorts_a_word=1)
-    pairs = np.unique(np.sort(pairs, axis=0), axis=1)
+    pairs = confirmed_by_dosages(cohort, genotypes.census, np.unique(np.sort(pairs, axis=0), axis=1))
     if pairs.size:
         log.warning(
             "%d samples have nearly the same calls as another, such as %s. They are fitted as different individuals; "

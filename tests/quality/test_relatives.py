@@ -52,6 +52,27 @@ def test_other_calls(kind):
     assert np.array_equal(checked["sample_chip"], 1 + on_small_chip * (kind == "two chips"))
 
 
+@pytest.mark.parametrize("kind", ["low coverage", "deep coverage", "uncertain heterozygotes", "filled by the mean"])
+def test_uncertain_dosages_make_no_false_duplicate(kind):
+    random = np.random.default_rng(6)
+    x = populations.herd(random, generations=2).x
+    x = np.vstack([x, x[[3, 150]]])
+    x = {
+        "low coverage": populations.sequenced(random, x, depth=0.3),
+        "deep coverage": populations.sequenced(random, x, depth=12),
+        "uncertain heterozygotes": np.where(x == 1, random.uniform(0.7, 0.85, x.shape), x),
+        "filled by the mean": np.where(random.random(x.shape) < 0.1, x.mean(axis=0), x),
+    }[kind]
+    checked = sk.qc(dataset(x, variable="call_dosage"), runtime=sk.Runtime(tile_size=64))
+    assert pairs(checked) == (set() if kind == "low coverage" else {("s3", "s200"), ("s150", "s201")})
+
+
+def test_two_samples_with_fractional_dosages_can_be_copies():
+    random = np.random.default_rng(7)
+    x = populations.sequenced(random, populations.herd(random, generations=1).x[[*range(100), 0]], depth=20)
+    assert pairs(sk.qc(dataset(x[[0, 100]], variable="call_dosage"))) == {("s0", "s1")}
+
+
 @pytest.mark.parametrize(("name", "has_sexes"), [("X", False), ("30", True)])
 def test_a_sex_chromosome_makes_no_conflict_and_shows_swapped_parents(name, has_sexes):
     random = np.random.default_rng(6)

@@ -6,7 +6,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import scalegk as sk
-from tests import builders
+from tests import builders, populations
 from tests.reference import dense
 
 N = 80
@@ -63,6 +63,15 @@ def test_a_copy_on_a_smaller_chip():
     x = builders.dosages(N, 6000)[LINE]
     x[N:, np.random.default_rng(2).random(6000) > 0.1] = np.nan
     assert_together(validate(x, folds=3)["fold"].values)
+
+
+def test_a_parent_is_no_copy_of_its_offspring_where_heterozygotes_are_uncertain(scheduler):
+    x = populations.herd(np.random.default_rng(3), size=40, generations=2, markers=1000).x[LINE]
+    uncertain = np.where(x == 1, 0.8, x)
+    runtime = sk.Runtime(tile_size=40)
+    folds = validate(uncertain, variable="call_dosage", folds=3, runtime=runtime)["fold"].values
+    assert_together(folds)
+    assert np.array_equal(folds, validate(x, folds=3)["fold"].values)
 
 
 def test_groups_that_share_a_line_stay_whole_and_together():
